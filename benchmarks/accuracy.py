@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import confide
@@ -20,12 +20,27 @@ from confide.study import Study, load_study
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SEEDS = range(5)
+UNIVERSITY = "3. University"
 
 
 def labelled(study: Study, source: object) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     records = load_records(study, source).records
     known = ~np.isnan(records.targets[:, 0])
     return np.nan_to_num(Encoding(study).encode(records.features[known])), records.targets[known, 0], known
+
+
+def logistic(rows: np.ndarray, targets: np.ndarray) -> Pipeline:
+    return make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(rows, targets)
+
+
+def cycles(data: Path) -> list[Path]:
+    return [data / "nhanes" / str(year) for year in range(2005, 2018, 2)]
+
+
+def students(data: Path) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Those who take part, and those who are held out."""
+    table, kept = pl.read_csv(data / "students" / "Raw Data.csv"), pl.int_range(pl.len()) % 4 != 0
+    return table.filter(kept), table.filter(~kept)
 
 
 def row(label: str, name: str, sites: list[object], held_out: object, **options: object) -> None:
@@ -35,7 +50,7 @@ def row(label: str, name: str, sites: list[object], held_out: object, **options:
     risks = [result.predict(held_out)["depression"].to_numpy()[known] for result in results]
     aucs = [roc_auc_score(labels, risk) for risk in risks]
     rows, targets, _ = map(np.concatenate, zip(*(labelled(study, site) for site in sites), strict=True))
-    pooled = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(rows, targets)
+    pooled = logistic(rows, targets)
     print(
         f"| {label} | {results[0].study.privacy.epsilon:g} | {np.mean(aucs):.4f} ± {np.std(aucs, ddof=1):.4f} "
         f"| {roc_auc_score(labels, pooled.decision_function(features)):.4f} "
@@ -45,9 +60,8 @@ def row(label: str, name: str, sites: list[object], held_out: object, **options:
 
 
 def main(data: Path) -> None:
-    *earlier, last = (data / "nhanes" / str(year) for year in range(2005, 2018, 2))
-    students = pl.read_csv(data / "students" / "Raw Data.csv")
-    kept = pl.int_range(pl.len()) % 4 != 0
+    *earlier, last = cycles(data)
+    taking_part, held_out = students(data)
     print("| Job | ε | AUC ± SD | Pooled, no privacy | Mean risk | Prevalence |\n|---|---|---|---|---|---|")
     for epsilon in (1, 0.25):
         row("NHANES 2005-2015 as six sites, scored on 2017", "nhanes.toml", earlier, last, epsilon=epsilon)
@@ -56,9 +70,9 @@ def main(data: Path) -> None:
     row(
         "Students by university, every fourth row held out",
         "students.toml",
-        [students.filter(kept)],
-        students.filter(~kept),
-        site_column="3. University",
+        [taking_part],
+        held_out,
+        site_column=UNIVERSITY,
     )
 
 
