@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint figures
 
 demo: .venv/installed
 	$(BIN)/confide demo
@@ -14,6 +14,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+figures: .venv/installed
+	$(BIN)/python benchmarks/figures.py "$(or $(DATA),$(error Give DATA=folder: see docs/figures.md))" $(ONLY)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

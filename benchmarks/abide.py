@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import statsmodels.formula.api as smf
+from measuring import header, say, show
 from pymare.estimators import VarianceBasedLikelihoodEstimator
 
 import confide
@@ -52,16 +53,15 @@ def pooled(table: pl.DataFrame) -> None:
         "autism": smf.logit(f"autism ~ {terms}", rows).fit(disp=0),
     }
     order = ["Intercept", "age", "C(sex)[T.2]", "iq", "icv"]
-    print("| Outcome | Sites | Patients | Coefficients: largest absolute, relative error | Standard errors |")
-    print("|---|---|---|---|---|")
+    regression = (
+        f"Regression: {found['regression']['autism']['patients']} people, {len(found['site_names'])} sites"
+    )
+    header(regression, "Largest error of a coefficient", "Of a standard error")
     for name, oracle in oracles.items():
         fit, cells = found["regression"][name], []
         for key, theirs in (("estimate", oracle.params[order]), ("standard_error", oracle.bse[order])):
-            gap = np.abs([term[key] for term in fit["terms"].values()] - theirs)
-            cells.append(f"{gap.max():.0e}, {(gap / np.abs(theirs)).max():.0e}")
-        print(
-            f"| {name}, {fit['family']} | {len(found['site_names'])} | {fit['patients']} | {' | '.join(cells)} |"
-        )
+            cells.append(f"{np.abs([term[key] for term in fit['terms'].values()] - theirs).max():.0e}")
+        show(f"{name}, {fit['family']}", *cells)
 
 
 def by_site(table: pl.DataFrame) -> None:
@@ -80,10 +80,11 @@ def by_site(table: pl.DataFrame) -> None:
     theirs = (
         VarianceBasedLikelihoodEstimator(method="REML").fit(effects, errors**2, np.ones_like(effects)).params_
     )
-    print("\n| Left hippocampus by autism, mm³ | Sites | REML mean | τ |\n|---|---|---|---|")
-    print(f"| Confide | {ours['sites']} | {ours['estimate']:.3f} | {ours['tau2'] ** 0.5:.3f} |")
-    mean, spread = theirs["fe_params"].item() * 100, theirs["tau2"].item() ** 0.5 * 100
-    print(f"| statsmodels at each site, then PyMARE | {len(fits)} | {mean:.3f} | {spread:.3f} |")
+    mean, tau = theirs["fe_params"].item() * 100, theirs["tau2"].item() ** 0.5 * 100
+    say(
+        f"For the left hippocampus by autism, the random-effects mean is {ours['estimate']:.3f} mm³ and τ is "
+        f"{ours['tau2'] ** 0.5:.3f}. PyMARE gives {mean:.3f} and {tau:.3f}."
+    )
 
 
 if __name__ == "__main__":

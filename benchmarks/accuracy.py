@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from measuring import EXAMPLES, header, show, spread
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -18,7 +19,6 @@ from confide.records.encoding import Encoding
 from confide.records.loading import load_records
 from confide.study import Study, load_study
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 SEEDS = range(5)
 UNIVERSITY = "3. University"
 
@@ -51,18 +51,20 @@ def row(label: str, name: str, sites: list[object], held_out: object, **options:
     aucs = [roc_auc_score(labels, risk) for risk in risks]
     rows, targets, _ = map(np.concatenate, zip(*(labelled(study, site) for site in sites), strict=True))
     pooled = logistic(rows, targets)
-    print(
-        f"| {label} | {results[0].study.privacy.epsilon:g} | {np.mean(aucs):.4f} ± {np.std(aucs, ddof=1):.4f} "
-        f"| {roc_auc_score(labels, pooled.decision_function(features)):.4f} "
-        f"| {np.mean(risks):.3f} | {labels.mean():.3f} |",
-        flush=True,
+    show(
+        label,
+        f"{results[0].study.privacy.epsilon:g}",
+        spread(aucs, 4),
+        f"{roc_auc_score(labels, pooled.decision_function(features)):.4f}",
+        f"{np.mean(risks):.3f}",
+        f"{labels.mean():.3f}",
     )
 
 
 def main(data: Path) -> None:
     *earlier, last = cycles(data)
     taking_part, held_out = students(data)
-    print("| Job | ε | AUC ± SD | Pooled, no privacy | Mean risk | Prevalence |\n|---|---|---|---|---|---|")
+    header("Job", "ε", "AUC ± SD", "Pooled, no privacy", "Mean risk", "Prevalence")
     for epsilon in (1, 0.25):
         row("NHANES 2005-2015 as six sites, scored on 2017", "nhanes.toml", earlier, last, epsilon=epsilon)
     row("The same, with the encrypted-MLP study", "nhanes-encrypted-mlp.toml", earlier, last)

@@ -2,8 +2,7 @@
 
 python benchmarks/coverage.py [STUDIES] [--all]
 
-Queries are answered directly, with their real noise. The target is 92% to 99%. Without --all, the figures by
-subgroup and by site are listed only for the headline measure, or if they miss it.
+Queries are answered directly, with their real noise. The target is 92% to 99%. --all lists every figure.
 """
 
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from measuring import header, say, show
 from support import scoring
 
 # The outcome's kind, ε, the test patients, and the intercept that sets the prevalence.
@@ -29,24 +29,25 @@ SETTINGS = [
 
 def main() -> None:
     studies = next((int(argument) for argument in sys.argv[1:] if argument.isdigit()), 200)
-    verdicts = []
+    listed, shares, too_wide = "--all" in sys.argv, [], 0
     for kind, epsilon, patients, intercept in SETTINGS:
-        print(f"\n{kind}, ε = {epsilon:g}, {patients:,} test patients at three sites, {studies} studies")
-        print(f"{'':30}{'covered':>8}{'width':>8}{'bias':>8}{'SD':>8}{'swamped':>9}")
-        for name, rows in scoring.coverage(
-            scoring.study(kind, epsilon), patients, studies, intercept
-        ).items():
+        if listed:
+            title = f"{kind}, ε = {epsilon:g}, {patients:,} test patients at three sites"
+            header(title, "Covered", "Width", "Bias", "Hidden as too noisy")
+        figures = scoring.coverage(scoring.study(kind, epsilon), patients, studies, intercept)
+        for name, rows in figures.items():
             held, width, bias, swamped = rows.mean(axis=0)
+            shares.append(held)
             # A swamped interval often spans all that is possible, so it can only be too narrow.
-            verdicts.append("under" if held < 0.92 else "over" if held > 0.99 and swamped < 0.5 else "")
-            flag = verdicts[-1] and f"  {verdicts[-1]}"
-            if flag or "--all" in sys.argv or name.split(": ")[-1] in (name, "auc", "rmse", "observed"):
-                print(
-                    f"{name:30}{held:8.1%}{width:8.3f}{bias:8.3f}{rows[:, 2].std():8.3f}{swamped:9.0%}{flag}"
-                )
-    print(
-        f"\nOf {len(verdicts)} figures, {verdicts.count('under')} were covered under 92% of the time, "
-        f"and {verdicts.count('over')} that the report mostly shows over 99%."
+            too_wide += held > 0.99 and swamped < 0.5
+            if listed:
+                show(name, f"{held:.1%}", f"{width:.3f}", f"{bias:.3f}", f"{swamped:.0%}")
+    low = [share for share in shares if share < 0.92]
+    say(
+        f"Of {len(shares)} figures, each over {studies} simulated studies, {len(shares) - len(low)} have 95% intervals "
+        "that hold the truth at least 92% of the time."
+        + (f" The other {len(low)} do so {min(low):.1%} to {max(low):.1%} of the time." if low else "")
+        + f" Of those that the report mostly shows, {too_wide} are covered over 99% of the time."
     )
 
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from measuring import EXAMPLES, header, show
 from sklearn.metrics import roc_auc_score
 
 from confide.methods.direct import fit_directly
@@ -20,7 +21,7 @@ from confide.records.parts import split
 from confide.records.records import Records
 from confide.study import Study, load_study, parse_study
 
-EXAMPLE = load_study(Path(__file__).parents[1] / "examples" / "keystrokes.toml")
+EXAMPLE = load_study(EXAMPLES / "keystrokes.toml")
 FOLDS, SITES, RESAMPLES = 4, 3, 300
 TIMINGS = {f"{name}_median": {"range": [0, 1000]} for name in ("dwelltime", "down_down", "up_up")}
 ROWS = {
@@ -35,9 +36,9 @@ ROWS = {
         "Logistic on three median timings, exact",
         {"features": TIMINGS, "model": {"kind": "logistic"}},
     ),
-    "shuffled": ("Chance: multi-view on shuffled outcomes", {}),
+    "shuffled": ("Multi-view on shuffled outcomes", {}),
     "plumbing": (
-        "Plumbing: multi-view on long holds; slow typing",
+        "Multi-view on long holds; slow typing",
         {
             "outcomes": {
                 "long holds": {"column": "dwelltime_median", "cutoff": 120},
@@ -77,7 +78,7 @@ def auc(labels: np.ndarray, risks: np.ndarray, fold: np.ndarray, person: np.ndar
 
 
 def main(data: Path, chosen: list[str]) -> None:
-    print("| Model | Pleasant: AUC (95%) | Aroused: AUC (95%) |\n|---|---|---|")
+    header("Model", "Pleasant: AUC (95%)", "Aroused: AUC (95%)")
     for name in chosen or ROWS:
         label, changes = ROWS[name]
         no_test_part = {"data": {"patient": EXAMPLE.data.patient, "split": [0.8, 0.2, 0]}}
@@ -87,7 +88,7 @@ def main(data: Path, chosen: list[str]) -> None:
             records = replace(records, targets=np.random.default_rng(0).permutation(records.targets))
         fold, *risks = held_out_risks(study, records).T
         cells = (auc(*pair, fold, records.persons()) for pair in zip(records.targets.T, risks, strict=True))
-        print(f"| {label} | {' | '.join(cells)} |", flush=True)
+        show(label, *cells)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
 """The ways to federate on NHANES, with default settings.
 
-    python benchmarks/methods.py DATA [--only cases flipped slow stale]
+    python benchmarks/methods.py DATA [cases] [flipped] [slow] [stale]
 
 `cases` and `flipped` train with the study's noise but without sealing, and score on people who took no part.
 `slow` runs real processes. They share this computer, so every site waits as if its own were slower.
 """
 
-import argparse
 import json
+import sys
 import time
 from dataclasses import replace
 from functools import cache
@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import tomli_w
+from measuring import header, show, spread
 from network import NHANES_STUDY, Rounds, until
 from sklearn.metrics import roc_auc_score
 
@@ -65,12 +66,6 @@ def auc(study: Study, predictor, people) -> float:
     return roc_auc_score(people.targets[:, 0], predictor.probabilities(study, people.features)[:, 0])
 
 
-def show(*cells: object, header: bool = False) -> None:
-    print("\n" * header + "| " + " | ".join(map(str, cells)) + " |", flush=True)
-    if header:
-        print("|---" * len(cells) + "|")
-
-
 def cases(data: Path) -> None:
     """The same seed gives every method the same people and the same sites."""
     everyone = Records(
@@ -88,7 +83,7 @@ def cases(data: Path) -> None:
         sites = [split(study, cohort.take(np.flatnonzero(site == each)), key) for each in range(SITES)]
         return auc(study, fit_directly(sites, seed), everyone.take(order[PATIENTS:]))
 
-    show(f"AUC: {PATIENTS:,} people at {SITES} sites, mean of {len(SEEDS)} seeds", *CASES, header=True)
+    header(f"AUC: {PATIENTS:,} people at {SITES} sites, mean of {len(SEEDS)} seeds", *CASES)
     variants = {method: {"method": method} for method in METHODS}
     for name, training in (
         variants | {"fedavg, site_share = 0.4": {"method": "fedavg", "site_share": 0.4}}
@@ -118,7 +113,7 @@ def flipped(data: Path) -> None:
         return *figures, loss, predictor.probabilities(study, test.features).mean(), test.targets.mean()
 
     headers = "AUC, clean", "AUC, flipped", "Loss", "Worst loss", "Mean risk, flipped", "Prevalence"
-    show(f"One of seven cycles flips its labels, {len(SEEDS)} seeds", "ε", *headers, header=True)
+    header(f"One of seven cycles flips its labels, {len(SEEDS)} seeds", "ε", *headers)
     for method, epsilon in (("median", 1.0), ("median", EXACT), ("trimmed_mean", 1.0), ("fedavg", 1.0)):
         runs = np.array([scores(parse_study(document(epsilon, method=method)), seed) for seed in SEEDS])
         show(method, f"{epsilon:g}", *(f"{x:.4f}" for x in np.insert(runs.mean(axis=0), 3, runs[:, 2].max())))
@@ -126,44 +121,39 @@ def flipped(data: Path) -> None:
 
 def slow(data: Path) -> None:
     sites, program = dict(list(folders(data).items())[:-1]), str(Path(__file__).with_name("slow_site.py"))
-    show("Six sites, one five times as slow", "Until trained", "Whole run", "Updates by site", header=True)
+    header("Six sites, one five times as slow", "Until trained", "Whole run", "Updates by site")
     with TemporaryDirectory() as scratch, Loopback(Path(scratch), sites, patient="SEQN") as consortium:
         consortium.start("hub")
         for number, name in enumerate(sites):
             consortium.start(name, program=(program, str(USUAL_SLOWDOWN * (1 if number else 5))))
         until(lambda: all("Connected" in consortium.log_of(name).read_text() for name in sites))
         # The first run only loads the libraries that the others need.
-        runs = [(method, 10, epochs) for epochs in (1, 5) for method in ("fedavg", "fedasync")]
-        for method, rounds, epochs in (("fedavg", 2, 1), *runs):
+        for method, rounds in (("fedavg", 2), ("fedavg", 10), ("fedasync", 10)):
             study = Path(scratch, "study.toml")
-            study.write_text(tomli_w.dumps(document(method=method, rounds=rounds, local_epochs=epochs)))
+            study.write_text(tomli_w.dumps(document(method=method, rounds=rounds, local_epochs=1)))
             run = Rounds(consortium, study)
             seconds = [f"{end - run.start:.1f} s" for end in (run.ends[-1], time.perf_counter())]
             ledgers = (steward.ledger for steward in consortium.stewards.values())
             updates = (str(ledger.releases(ledger.approvals()[-1].id)["training"]) for ledger in ledgers)
-            if (method, rounds, epochs) in runs:
-                show(f"{method}, local_epochs = {epochs}", *seconds, " ".join(updates))
+            if rounds == 10:
+                show(method, *seconds, " ".join(updates))
 
 
 def stale(data: Path) -> None:
     """One real run's AUC is mostly its noise, so this repeats `slow` on a simulation's clock."""
     *earlier, last = cycles(data)
     records = {str(number): cycle for number, cycle in enumerate(earlier)}
-    show("The same sites, scored on 2017", "AUC ± SD, 5 seeds", header=True)
+    header("The same sites, one local epoch, scored on 2017", "AUC ± SD, 5 seeds")
     for method in ("fedavg", "fedasync"):
         study, scores = parse_study(document(method=method)), []
         for seed in range(5):
             consortium = Consortium(study, list(records), digest("methods", str(seed)), slow={"0": 5})
             consortium.approve(records)
             scores.append(auc(study, consortium.run().model, last))
-        show(method, f"{np.mean(scores):.4f} ± {np.std(scores, ddof=1):.4f}")
+        show(method, spread(scores, 4))
 
 
 if __name__ == "__main__":
     tables = {table.__name__: table for table in (cases, flipped, slow, stale)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--only", nargs="+", choices=tables, default=tables)
-    arguments = parser.parse_args()
-    for name in arguments.only:
-        tables[name](arguments.data)
+    for name in sys.argv[2:] or tables:
+        tables[name](Path(sys.argv[1]))

@@ -1,12 +1,12 @@
 """A real consortium on loopback with TLS, beside stock Flower.
 
-    python benchmarks/network.py DATA [--only NAME...]
+    python benchmarks/network.py DATA [NAME...]
 
 DATA holds nhanes/, with a folder for each site. Only `nhanes` reads it: the other measurements use synthetic records.
 """
 
-import argparse
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +19,7 @@ import numpy as np
 import polars as pl
 import psutil
 import tomli_w
+from measuring import EXAMPLES, header, show
 from stock_flower import empty_rounds
 
 import confide
@@ -26,7 +27,7 @@ from confide.api.loopback import Loopback
 from confide.parties.watcher import Watcher
 from confide.sealing.sums import SealedSum
 
-NHANES_STUDY = Path(__file__).parents[1] / "examples" / "nhanes.toml"
+NHANES_STUDY = EXAMPLES / "nhanes.toml"
 FEATURES = [f"x{number}" for number in range(20)]
 Rows = Iterator[tuple[str, str, str]]
 
@@ -94,7 +95,7 @@ class Rounds(Watcher):
         self.memory.append(self._hub.memory_info().rss / 2**20)
 
 
-def round_time(folder: Path, arguments: argparse.Namespace) -> Rows:
+def round_time(folder: Path, data: Path) -> Rows:
     with serving(folder, 3) as consortium:
         ours = Rounds(consortium, write_study(folder, 50)).median
     stock = statistics.median(empty_rounds(folder / "stock", sites=3, rounds=5))
@@ -103,12 +104,12 @@ def round_time(folder: Path, arguments: argparse.Namespace) -> Rows:
     yield "Times as fast as stock", f"{stock / ours:.0f}", "15 or more"
 
 
-def nhanes(folder: Path, arguments: argparse.Namespace) -> Rows:
-    sites = {path.name: path for path in sorted((arguments.data / "nhanes").iterdir()) if path.is_dir()}
+def nhanes(folder: Path, data: Path) -> Rows:
+    sites = {path.name: path for path in sorted((data / "nhanes").iterdir()) if path.is_dir()}
     with serving(folder, dict(list(sites.items())[:6]), patient="SEQN") as consortium:
-        consortium.approve(arguments.study)
+        consortium.approve(NHANES_STUDY)
         start = time.perf_counter()
-        consortium.run(arguments.study, folder / "out")
+        consortium.run(NHANES_STUDY, folder / "out")
         seconds, count = time.perf_counter() - start, len(consortium.stewards)
     yield (
         f"NHANES at {count} sites, from `confide run` until all have the report",
@@ -117,7 +118,7 @@ def nhanes(folder: Path, arguments: argparse.Namespace) -> Rows:
     )
 
 
-def idle(folder: Path, arguments: argparse.Namespace) -> Rows:
+def idle(folder: Path, data: Path) -> Rows:
     def share_of_a_core() -> str:
         site.cpu_percent()
         time.sleep(30)
@@ -131,7 +132,7 @@ def idle(folder: Path, arguments: argparse.Namespace) -> Rows:
         yield "A site whose steward has yet to approve, over 30 s", share_of_a_core(), "under 2%"
 
 
-def memory(folder: Path, arguments: argparse.Namespace) -> Rows:
+def memory(folder: Path, data: Path) -> Rows:
     with serving(folder, 3) as consortium:
         used = Rounds(consortium, write_study(folder, 1000)).memory
     yield (
@@ -141,7 +142,7 @@ def memory(folder: Path, arguments: argparse.Namespace) -> Rows:
     )
 
 
-def large_model(folder: Path, arguments: argparse.Namespace) -> Rows:
+def large_model(folder: Path, data: Path) -> Rows:
     with serving(folder, 3) as consortium:
         rounds = Rounds(consortium, write_study(folder, 3, hidden=[1410, 1410]))
     values = len(rounds.result.predictor.weights)
@@ -152,13 +153,13 @@ def large_model(folder: Path, arguments: argparse.Namespace) -> Rows:
     )
 
 
-def twenty_sites(folder: Path, arguments: argparse.Namespace) -> Rows:
+def twenty_sites(folder: Path, data: Path) -> Rows:
     with serving(folder, 20) as consortium:
         rounds = Rounds(consortium, write_study(folder, 10))
     yield "A round with 20 site processes (median)", f"{rounds.median:.2f} s", "works"
 
 
-def recovery(folder: Path, arguments: argparse.Namespace) -> Rows:
+def recovery(folder: Path, data: Path) -> Rows:
     with serving(folder, 3) as consortium:
         study, ledger = write_study(folder, 1000), consortium.stewards["site1"].ledger
         consortium.approve(study)
@@ -178,7 +179,7 @@ def recovery(folder: Path, arguments: argparse.Namespace) -> Rows:
             )
 
 
-def simulation(folder: Path, arguments: argparse.Namespace) -> Rows:
+def simulation(folder: Path, data: Path) -> Rows:
     """Every total is compared with the plain sum of what the sites sealed."""
     seal, open_, mask = SealedSum.seal, SealedSum.open, SealedSum._mask
     plain, exact, masking = {}, [], []
@@ -226,20 +227,13 @@ MEASUREMENTS = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("data", type=Path, metavar="DATA")
-    parser.add_argument("--only", nargs="+", choices=MEASUREMENTS, default=list(MEASUREMENTS))
-    parser.add_argument("--study", type=Path, default=NHANES_STUDY, help="the study for `nhanes`")
-    arguments = parser.parse_args()
-    print("| Measurement | Result | Target |\n|---|---|---|")
-    for name in arguments.only:
+def main(data: Path, names: list[str]) -> None:
+    header("Measurement", "Result", "Target")
+    for name in names or MEASUREMENTS:
         with TemporaryDirectory(prefix="confide-benchmark-") as folder:
-            for row in MEASUREMENTS[name](Path(folder), arguments):
-                print(f"| {' | '.join(row)} |", flush=True)
+            for row in MEASUREMENTS[name](Path(folder), data):
+                show(*row)
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]), sys.argv[2:])

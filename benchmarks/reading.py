@@ -1,12 +1,12 @@
 """Reading and checking a site's table, beside Polars reading it alone.
 
-    python benchmarks/reading.py [--rows 1000000] [--data FOLDER]
+    python benchmarks/reading.py DATA [ROWS]
 
 The table is synthetic: an identifier, nine PHQ-9 items, 25 measurements, ten numbered and five worded
-categories, with blanks. With `--data`, six real NHANES cycles under FOLDER/nhanes are timed too.
+categories, with blanks. Six real NHANES cycles under DATA/nhanes are timed too.
 """
 
-import argparse
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -16,6 +16,7 @@ from statistics import median
 
 import numpy as np
 import polars as pl
+from measuring import EXAMPLES, say
 
 from confide.records.loading import load_records
 from confide.study import load_study, parse_study
@@ -57,26 +58,22 @@ def in_turn(*jobs: Callable[[], object], repeats: int = 5) -> list[float]:
     return list(map(median, seconds))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--data", type=Path)
-    arguments = parser.parse_args()
-    if arguments.data:
-        nhanes = load_study(Path(__file__).parents[1] / "examples/nhanes.toml")
-        sites = [arguments.data / "nhanes" / str(year) for year in range(2005, 2016, 2)]
-        (seconds,) = in_turn(lambda: [load_records(nhanes, site) for site in sites])
-        print(f"six NHANES sites: {seconds:.2f} s")
+def main(data: Path, rows: int = 1_000_000) -> None:
     load = partial(load_records, parse_study(STUDY))
     with tempfile.TemporaryDirectory() as folder:
         large, small = Path(folder, "large.csv"), Path(folder, "small.csv")
-        synthetic(arguments.rows).write_csv(large)
-        synthetic(arguments.rows // 10).write_csv(small)
+        synthetic(rows).write_csv(large)
+        synthetic(rows // 10).write_csv(small)
         bare, ours, tenth = in_turn(partial(pl.read_csv, large), partial(load, large), partial(load, small))
-    print(f"{arguments.rows:,} rows by 50 columns: polars.read_csv {bare:.2f} s, Confide {ours:.2f} s")
-    print(f"{ours / bare:.2f} times the bare reader (target: 2 at most)")
-    print(f"{ours / tenth:.1f} times as long as a tenth of the rows (target: 12 at most)")
+    nhanes = load_study(EXAMPLES / "nhanes.toml")
+    sites = [data / "nhanes" / str(year) for year in range(2005, 2016, 2)]
+    (seconds,) = in_turn(lambda: [load_records(nhanes, site) for site in sites])
+    say(
+        f"On {rows:,} synthetic rows by 50 columns, polars.read_csv takes {bare:.2f} s and Confide {ours:.2f} s: "
+        f"{ours / bare:.2f} times the bare reader, and {ours / tenth:.1f} times as long as a tenth of the rows. "
+        f"Reading six NHANES sites takes {seconds:.2f} s."
+    )
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))

@@ -1,20 +1,16 @@
 """Text on the Reddit posts: accuracy, the speed of encoding, and a private step of the Text-CNN.
 
-python benchmarks/reddit.py FOLDER [accuracy] [encoding] [step] [--seeds N] [--texts N]
+python benchmarks/reddit.py DATA [accuracy] [encoding] [step] [--seeds N] [--texts N]
 
-FOLDER has train.csv and test.csv. `accuracy` runs examples/reddit.toml with each forum as a site, with real noise
+DATA/reddit has train.csv and test.csv. `accuracy` runs examples/reddit.toml with each forum as a site, with real noise
 but no sealing, and scores test.csv. `encoding` times whole new processes on all-MiniLM-L6-v2;
 `--texts` shortens it, and gives no AUC.
 """
 
 import argparse
 import os
-import resource
-import subprocess
 import sys
 import tempfile
-import time
-import tomllib
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +19,7 @@ import numpy as np
 import polars as pl
 import torch
 from engine import first_predictor, milliseconds, under_opacus
+from measuring import example, header, process, show
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
@@ -40,7 +37,7 @@ from confide.study import Study, parse_study
 from confide.study.text import DEFAULT_ENCODER
 
 MINI = "sentence-transformers/all-MiniLM-L6-v2"
-DOCUMENT = tomllib.loads((Path(__file__).parents[1] / "examples" / "reddit.toml").read_text())
+DOCUMENT = example("reddit")
 OURS = """
 import json, sys, numpy
 from confide.records.loading import load_records
@@ -65,10 +62,6 @@ def study_with(**tables: object) -> Study:
     return parse_study(DOCUMENT | tables)
 
 
-def header(*names: str) -> None:
-    print(f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|")
-
-
 def pooled_aucs(train: np.ndarray, known: np.ndarray, test: np.ndarray, truth: np.ndarray) -> list[float]:
     models = [LogisticRegression(max_iter=1000).fit(train, labels) for labels in known.T]
     return [
@@ -82,16 +75,21 @@ def accuracy(folder: Path, seeds: int, encoder: str) -> None:
     loaded = load_records(study, folder / "train.csv", site_column="subreddit")
     train, test = loaded.records, load_records(study, folder / "test.csv").records
     sites = [train.take(np.flatnonzero(loaded.sites == site)) for site in loaded.sites.unique().sort()]
-    header(encoder, "Runs", "Stress AUC (sd)", "Depression AUC (sd)")
     stress, depression = pooled_aucs(train.features, train.targets, test.features, test.targets)
-    print(f"| pooled, scikit-learn | 1 | {stress:.3f} | {depression:.3f} |")
+    label = encoder.split("/")[-1] + " (the default)" * (encoder == DEFAULT_ENCODER)
+    show(label, "pooled, scikit-learn", f"{stress:.3f}", f"{depression:.3f}")
     for name, epsilon, runs in (("exact", float("inf"), 1), ("ε = 3", 3.0, seeds)):
         study = study_with(features=features, privacy=DOCUMENT["privacy"] | {"epsilon": epsilon})
         parts = [split(study, site, bytes(32)) for site in sites]
         scores = (fit_directly(parts, seed).probabilities(study, test.features) for seed in range(runs))
         aucs = np.array([roc_auc_score(test.targets, each, average=None) for each in scores])
-        cells = (f"{own.mean():.3f}" + f" ({own.std():.3f})" * (runs > 1) for own in aucs.T)
-        print(f"| {name} | {runs} | {' | '.join(cells)} |", flush=True)
+        show("", name, *(f"{auc:.3f}" for auc in aucs.mean(axis=0)))
+
+
+def accuracies(folder: Path, seeds: int) -> None:
+    header("Encoder", "Study", "Stress AUC", "Depression AUC")
+    for encoder in DEFAULT_ENCODER, MINI:
+        accuracy(folder, seeds, encoder)
 
 
 def encoding(folder: Path, most: int | None) -> None:
@@ -108,21 +106,14 @@ def encoding(folder: Path, most: int | None) -> None:
             ("Confide", OURS, study.canonical()),
             ("Confide again", OURS, study.canonical()),
         ):
-            start, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
             command = [sys.executable, "-c", code, source, out, argument]
-            subprocess.run(
-                command, check=True, capture_output=True, env=os.environ | {"CONFIDE_CACHE": scratch}
-            )
-            seconds, used = (
-                time.perf_counter() - start,
-                sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used,
-            )
+            cost = process(*command, env=os.environ | {"CONFIDE_CACHE": scratch})
             vectors, known = np.load(out), len(train)
             aucs = ["-", "-"]
             if not most:
                 found = pooled_aucs(vectors[:known], targets[:known], vectors[known:], targets[known:])
                 aucs = [f"{auc:.3f}" for auc in found]
-            print(f"| {name} | {seconds:.1f} | {used:.1f} | {' | '.join(aucs)} |", flush=True)
+            show(name, f"{cost.seconds:.1f}", f"{cost.cpu_seconds:.1f}", *aucs)
 
 
 class TheirCNN(nn.Module):
@@ -173,21 +164,22 @@ def step(folder: Path) -> None:
             steps += [their_step(inputs, targets, way) for way in ("hooks", "ghost")]
             times = np.min([[milliseconds(each) for each in steps] for _ in range(4)], axis=0)
             cells = [f"{times[0]:.0f}", *(f"{own:.0f} ({own / times[0]:.1f}×)" for own in times[1:])]
-            print(f"| {name} | {batch} | {' | '.join(cells)} |", flush=True)
+            show(name, batch, *cells)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("data", type=Path)
     parser.add_argument("names", nargs="*", default=["accuracy", "encoding", "step"])
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--texts", type=int)
     given = parser.parse_intermixed_args()
+    folder = given.data / "reddit"
     warnings.simplefilter("ignore")
     jobs = {
-        "accuracy": lambda: [accuracy(given.folder, given.seeds, each) for each in (DEFAULT_ENCODER, MINI)],
-        "encoding": lambda: encoding(given.folder, given.texts),
-        "step": lambda: step(given.folder),
+        "accuracy": lambda: accuracies(folder, given.seeds),
+        "encoding": lambda: encoding(folder, given.texts),
+        "step": lambda: step(folder),
     }
     for name in given.names:
         jobs[name]()

@@ -6,15 +6,13 @@ The ranking was chosen on seeds 0 to 2.
 """
 
 import json
-import os
-import subprocess
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
+from measuring import CONFIDE, header, process, show
 from scipy.special import expit
 
 CANDIDATES, PLANTED, SITES = 21_000, 100, 5
@@ -55,36 +53,17 @@ def write_sites(folder: Path, patients: int, seed: int) -> set[int]:
 
 def row(folder: Path, planted: set[int], patients: int, epsilon: str) -> None:
     options = ["--out", folder / "out", "--epsilon", epsilon, "--seed", "0"]
-    command = [
-        sys.executable,
-        "-m",
-        "confide",
-        "simulate",
-        folder / "study.toml",
-        *sorted(folder.glob("site*")),
-    ]
-    start = time.perf_counter()
-    _, status, used = os.wait4(subprocess.Popen([*command, *options], stdout=subprocess.DEVNULL).pid, 0)
-    assert status == 0
-    seconds, peak = (
-        time.perf_counter() - start,
-        used.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024),
-    )
+    cost = process(CONFIDE, "simulate", folder / "study.toml", *sorted(folder.glob("site*")), *options)
     selected = [
         each["code"]
         for each in json.loads((folder / "out/metrics.json").read_text())["selection"]["selected"]
     ]
-    print(
-        f"| {patients:,} | {epsilon} | {len(selected)} | {len(planted.intersection(selected))} | {seconds:.0f} "
-        f"| {used.ru_utime + used.ru_stime:.0f} | {peak:.2f} |",
-        flush=True,
-    )
+    costs = f"{cost.seconds:.0f}", f"{cost.cpu_seconds:.0f}", f"{cost.megabytes / 1024:.2f}"
+    show(f"{patients:,}", epsilon, len(selected), len(planted.intersection(selected)), *costs)
 
 
 def main(patients: int = 40_000, seed: int = 3) -> None:
-    print(
-        "| Patients | ε | Selected | Planted among them | Wall s | CPU s | Peak GB |\n|---|---|---|---|---|---|---|"
-    )
+    header("Patients", "ε", "Selected", "Planted among them", "Wall s", "CPU s", "Peak GB")
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "study.toml").write_text(STUDY)

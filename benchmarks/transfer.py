@@ -12,8 +12,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from measuring import EXAMPLES, header, show, spread
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import brier_score_loss, roc_auc_score
+from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -28,7 +29,6 @@ from confide.records.records import Records
 from confide.results.result import Result
 from confide.study import Study, load_study, parse_study
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 PATIENTS, SEEDS = 200, range(10)
 POOR_SLEEP = {"poor_sleep": {"column": "SLQ050", "positive": [1], "missing": [7, 9]}}
 
@@ -56,14 +56,15 @@ def rows(document: dict, source: Path, saved: Result) -> None:
             for task, start in (("train", None), ("transfer", saved)):
                 study = parse_study(document | {"task": task, "privacy": {"epsilon": epsilon}})
                 risk = fitted(study, site, seed, start).model.probabilities(study, others.features)[:, 0]
-                scores += [score(others.targets[:, 0], risk) for score in (roc_auc_score, brier_score_loss)]
-        alone, alone_brier, helped, helped_brier = np.reshape(scores, (-1, 4)).T
-        print(
-            f"| {study.heads[0].name} | {epsilon:g} | {alone.mean():.3f} ± {alone.std(ddof=1):.3f} "
-            f"| {helped.mean():.3f} ± {helped.std(ddof=1):.3f} | {(helped > alone).sum()} of {len(SEEDS)} "
-            f"| {alone_brier.mean():.3f} → {helped_brier.mean():.3f} | {np.mean(clear):.3f} |",
-            flush=True,
+                scores.append(roc_auc_score(others.targets[:, 0], risk))
+        alone, helped = np.reshape(scores, (-1, 2)).T
+        cells = (
+            spread(alone),
+            spread(helped),
+            f"{(helped > alone).sum()} of {len(SEEDS)}",
+            f"{np.mean(clear):.3f}",
         )
+        show(study.heads[0].name, f"{epsilon:g}", *cells)
 
 
 def main(data: Path, year: str = "2017") -> None:
@@ -71,8 +72,7 @@ def main(data: Path, year: str = "2017") -> None:
     saved = confide.simulate(EXAMPLES / "nhanes.toml", cycles, seed=0)
     document = json.loads(load_study(EXAMPLES / "nhanes-transfer.toml").canonical())
     awake = {name: feature for name, feature in document["features"].items() if name != "trouble_sleeping"}
-    print("| Outcome | ε | AUC alone | With transfer | Better in | Brier | scikit-learn alone, no privacy |")
-    print("|---|---|---|---|---|---|---|")
+    header("Outcome", "ε", "AUC alone", "With transfer", "Better in", "scikit-learn alone, no privacy")
     rows(document, data / "nhanes" / year, saved)
     rows(document | {"outcomes": POOR_SLEEP, "features": awake}, data / "nhanes" / year, saved)
 

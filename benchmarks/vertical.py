@@ -1,20 +1,18 @@
 """Vertical learning on NHANES's seven cycles, split by columns between two sites, through the real protocol.
 
-python benchmarks/vertical.py DATA [--epsilon E] [--seeds N] [--outcome-site clinic|registry]
+python benchmarks/vertical.py DATA [SEEDS]
 
 Each seed draws another split, other flips and other noise. The yardsticks are scikit-learn's logistic regressions
 on the same training people with their true outcomes, and every AUC is on the same test people.
-The share of outcomes sent true meets its bound on average, so sampling puts it on either side.
 """
 
-import argparse
 import json
-import math
-import time
+import sys
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from measuring import EXAMPLES, header, show
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
@@ -24,7 +22,7 @@ from confide.api.vertical import joint_logits, saved_parts
 from confide.network.local import Consortium
 from confide.parties.messages import Note, Reply, Signed
 from confide.parties.vertical.parcels import Outbox
-from confide.parties.vertical.steps import WITHHELD, YES, People
+from confide.parties.vertical.steps import WITHHELD, People
 from confide.records.encoding import Encoding
 from confide.records.loading import load_records
 from confide.records.records import Records
@@ -32,11 +30,7 @@ from confide.records.vertical import as_seen_by, columns_of, rows_by_person
 from confide.sealing.streams import digest
 from confide.study import Study, load_study, parse_study
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "nhanes-vertical.toml"
-COLUMNS = (
-    "Outcome at | ε | Vertical | Joined table | Clinic alone | Registry alone | Loss, mean (worst) "
-    "| As reported | Outcomes sent true (bound) | CPU s"
-)
+SETTINGS = ("clinic", 2.0), ("registry", 2.0), ("clinic", 1.0)
 
 
 def everyone(study: Study, data: Path) -> Records:
@@ -62,12 +56,9 @@ def watched_run(study: Study, shares: dict[str, Records], seed: int) -> tuple[Co
 
 
 def measure(study: Study, records: Records, seed: int) -> list[float]:
-    shares, start = (
-        {site: columns_of(study, site, records) for site in study.parties.sites},
-        time.process_time(),
-    )
+    shares = {site: columns_of(study, site, records) for site in study.parties.sites}
     consortium, metrics, people = watched_run(study, shares, seed)
-    seconds, places = time.process_time() - start, rows_by_person(records)
+    places = rows_by_person(records)
     rows = np.array([places[name] for name in people.names])
     true, tests = records.targets[rows, 0], people.codes == WITHHELD
 
@@ -83,38 +74,21 @@ def measure(study: Study, records: Records, seed: int) -> list[float]:
         roc_auc_score(true[tests], joint_logits(study, saved_parts(consortium, metrics["model"]), held_out)),
         yardstick(study, records),
         *(yardstick(as_seen_by(study, site), own) for site, own in shares.items()),
-        metrics["outcomes"]["depression"]["auc"],
-        np.mean((people.codes == YES)[~tests] == true[~tests]),
-        seconds,
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--epsilon", type=float, nargs="+", default=[2.0])
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--outcome-site", nargs="+", default=["clinic", "registry"])
-    arguments, example = parser.parse_args(), load_study(EXAMPLE)
-    records, document = everyone(example, arguments.data), json.loads(example.canonical())
-    print(
-        f"{len(records):,} people, {(~np.isnan(records.targets)).sum():,} with an outcome; {arguments.seeds} seeds"
+def main(data: Path, seeds: int = 5) -> None:
+    study = load_study(EXAMPLES / "nhanes-vertical.toml")
+    records, document = everyone(study, data), json.loads(study.canonical())
+    header(
+        "Outcome at", "ε", "Vertical", "Joined table", "Clinic alone", "Registry alone", "Loss, mean (worst)"
     )
-    print(f"| {COLUMNS} |\n{'|---' * (COLUMNS.count('|') + 1)}|")
-    for epsilon in arguments.epsilon:
-        for site in arguments.outcome_site:
-            document["privacy"]["epsilon"], document["vertical"]["outcome_site"] = epsilon, site
-            runs = np.array(
-                [measure(parse_study(document), records, seed) for seed in range(arguments.seeds)]
-            )
-            (*aucs, reported, right, seconds), losses = runs.mean(axis=0), runs[:, 1] - runs[:, 0]
-            print(
-                f"| {site} | {epsilon:g} | {' | '.join(f'{auc:.4f}' for auc in aucs)} "
-                f"| {losses.mean():.4f} ({losses.max():.4f}) | {reported:.4f} "
-                f"| {right:.2%} ({1 / (1 + math.exp(-epsilon)):.2%}) | {seconds:.1f} |",
-                flush=True,
-            )
+    for site, epsilon in SETTINGS:
+        document["privacy"]["epsilon"], document["vertical"]["outcome_site"] = epsilon, site
+        runs = np.array([measure(parse_study(document), records, seed) for seed in range(seeds)])
+        aucs, losses = (f"{auc:.4f}" for auc in runs.mean(axis=0)), runs[:, 1] - runs[:, 0]
+        show(site, f"{epsilon:g}", *aucs, f"{losses.mean():.4f} ({losses.max():.4f})")
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))
