@@ -14,8 +14,8 @@ from confide.methods.preparation import prepare
 from confide.methods.rounds import Rounds
 from confide.methods.start import starting_point
 from confide.methods.steps import Total, drive
+from confide.methods.totals import Count
 from confide.network.local import Consortium
-from confide.queries.census import Count
 from confide.queries.validation import LOSS_CAP
 from confide.records.loading import load_records
 from confide.records.parts import PARTS, pooled, split

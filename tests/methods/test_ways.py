@@ -22,8 +22,8 @@ from confide.methods.robust import trimmed_mean
 from confide.methods.rounds import Rounds
 from confide.methods.start import starting_point
 from confide.methods.steps import Total, drive
+from confide.methods.totals import Count
 from confide.privacy.randomness import Randomness
-from confide.queries.census import Count
 from confide.records.loading import load_records
 
 NEW = cohorts.cohort(4000, seed=99)

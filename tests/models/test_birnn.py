@@ -12,8 +12,8 @@ import confide
 from confide.errors import ConfideError
 from confide.methods.direct import fit_directly
 from confide.privacy.clipping import Engine
+from confide.queries.agreement import Patterns
 from confide.queries.gradient import Gradient
-from confide.queries.patterns import Patterns
 from confide.records.balance import Balance
 from confide.records.loading import load_records
 from confide.records.parts import split

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from support import cohorts
 from support.bounds import SEEDS, hostile_part, hostile_predictor, moved
 
-from confide.queries.bands import Bands
+from confide.queries.agreement import Bands
 from confide.queries.influence import Influence
 from confide.queries.tally import SubgroupTally, Tally
 

@@ -4,8 +4,9 @@ from sklearn.metrics import accuracy_score
 from support import cohorts
 from support.bounds import hostile_predictor
 
+from confide.methods.evaluation import pattern_counts
 from confide.privacy.randomness import Randomness
-from confide.queries.patterns import Patterns
+from confide.queries.agreement import Patterns
 from confide.records.parts import Part
 from confide.results.metrics.together import mean_figures, pattern_figures
 
@@ -28,7 +29,7 @@ def test_patterns_agree_with_scikit_learn_and_hide_small_groups():
         transform=transform, weights=np.array([2, 0, -2, 0, 1, 0.5]), slope=np.ones(2), offset=np.zeros(2)
     )
     values = Patterns(predictor=predictor).total(part, Randomness())
-    _, only_a, only_b, both = pattern_figures(["a", "b"], *Patterns.read(study, values), 0)
+    _, only_a, only_b, both = pattern_figures(["a", "b"], *pattern_counts(study, values), 0)
     observed, flagged = targets[200:300], predictor.probabilities(study, part.features)[200:300] >= 0.5
     assert (only_a["positive"], only_a["share"]) == (["a"], 0.25)
     assert only_a["right"] == pytest.approx(accuracy_score(observed, flagged))

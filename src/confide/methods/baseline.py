@@ -9,6 +9,7 @@ from confide.errors import ConfideError
 from confide.methods.schedule import Phase
 from confide.methods.steps import Ask, Plan, Steps
 from confide.methods.task import Task, refuse_model_settings
+from confide.methods.totals import Count
 from confide.queries.baseline import GroupSums, Histograms
 from confide.queries.census import Census
 from confide.records.variables import Variable, groups_of, variables_of
@@ -38,9 +39,11 @@ def _phases(study: Study) -> dict[str, Phase]:
 def _run(plan: Plan) -> Steps[Result]:
     study, noisy, random = plan.study, not plan.study.privacy.exact, generator()
     total = yield Ask("census", Census())
-    census = Census.read(total.values, total.noise).figures()
+    census = Count.of(total).figures()
     total = yield Ask("sums", GroupSums())
-    sizes, blocks = GroupSums.read(study, total.values)
+    # The groups' patients, and each variable's sums with a column a group. Row 0 counts the missing.
+    ends = np.cumsum([1, *(1 + (len(each.levels) or 2) for each in variables_of(study))])
+    (sizes,), *blocks = np.split(total.values.reshape(-1, len(groups_of(study))), ends[:-1])
 
     def drawn(values: Array, noise: float) -> Array:
         """The values, and under DP copies that are off by as much again."""

@@ -13,6 +13,7 @@ from confide.methods.scopes import announce, narrowed, relayed
 from confide.methods.steps import Ask, Plan, Steps
 from confide.methods.tallying import locate
 from confide.methods.task import Task
+from confide.methods.totals import readings
 from confide.queries.base import Terms
 from confide.queries.census import Census
 from confide.queries.tally import Tally
@@ -151,8 +152,8 @@ def _try(
     design = yield from locate(scoring, "selection predictions", (predictor,), patients)
     query = design.tally(binary=(0.25, 0.1, 0.65), score=(0.02, 0.98))
     total = yield Ask("selection", query)
-    (readings,) = query.read(candidate.study, total.values, total.noise)
-    heads = {head.name: row(design, at, [readings[at]]) for at, head in enumerate(plan.study.heads)}
+    (columns,) = readings(query, candidate.study, total)
+    heads = {head.name: row(design, at, [columns[at]]) for at, head in enumerate(plan.study.heads)}
     return predictor, metrics, heads
 
 

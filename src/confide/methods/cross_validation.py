@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from confide.errors import ConfideError
 from confide.methods import fitting
 from confide.methods.schedule import Phase
@@ -54,9 +56,11 @@ def find_folds(settings: CrossValidation) -> Steps[tuple[int, ...]]:
         return tuple(settings.numbers)
     folds: tuple[int, ...] = (0,)
     for digits in range(_DIGITS):
-        query = FoldDigits(prefixes=folds, digits=digits)
-        total = yield Ask("folds", query)
-        folds, patients = query.read(total.values), round(total.values.sum())
+        total = yield Ask("folds", FoldDigits(prefixes=folds, digits=digits))
+        # The prefixes, one digit longer, that some patient has.
+        found = np.argwhere(total.values.reshape(len(folds), -1) > 0.5).tolist()
+        folds = tuple(folds[at] << DIGIT_BITS | digit for at, digit in found)
+        patients = round(total.values.sum())
         if not 2 <= patients <= settings.max_patients:
             raise ConfideError(
                 f"cross_validation.max_patients: the study allows 2 to {settings.max_patients:,} patients to be "

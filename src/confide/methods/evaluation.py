@@ -1,15 +1,17 @@
 """Scoring the finished model on the test patients."""
 
+import numpy as np
+
 from confide.errors import ConfideError
 from confide.methods.groups import Figures, ask_sites, by_group, by_subgroup
 from confide.methods.schedule import Phase
 from confide.methods.steps import Ask, Plan, Steps
 from confide.methods.tallying import Design, locate
-from confide.queries.bands import Bands, banded
+from confide.methods.totals import Count, readings
+from confide.queries.agreement import Bands, Patterns, banded
 from confide.queries.census import Census
-from confide.queries.influence import COUNT_SCALE, MAX_FEATURES, Influence
-from confide.queries.patterns import Patterns
-from confide.queries.tally import SavedModelTally, SubgroupTally, Tally
+from confide.queries.influence import COUNT_SCALE, Influence
+from confide.queries.tally import SubgroupTally, Tally
 from confide.results.metrics.evidence import Evidence, combined
 from confide.results.metrics.heads import head_figures
 from confide.results.metrics.intervals import SMALLEST_GROUP
@@ -17,8 +19,11 @@ from confide.results.metrics.shares import band_figures, influence_figures
 from confide.results.metrics.together import mean_figures, pattern_figures
 from confide.results.predictor import Predictor
 from confide.study import Study
+from confide.values import Vector
 
 MAX_SUBGROUP_ROWS = 5000
+# Each feature's influence costs a pass through the model.
+_MOST_INFLUENCES = 200
 _PATTERN_OUTCOMES = range(2, 5)
 
 
@@ -29,10 +34,11 @@ def phases(study: Study) -> dict[str, Phase]:
             f"report.subgroups: their levels and the outcomes make {rows:,} rows; the limit is "
             f"{MAX_SUBGROUP_ROWS:,}. List fewer."
         )
+    purpose = "to validate a model that was trained elsewhere, " if study.task == "validate" else ""
     listed = {
         "test census": Phase(Census, "test", 0.02),
         "test predictions": Phase(Tally, "test", 0.045),
-        "test outcomes": Phase(SavedModelTally if study.task == "validate" else Tally, "test", 0.25),
+        "test outcomes": Phase(Tally, "test", 0.25, purpose=purpose),
     }
     if not study.privacy.exact:
         listed["test ranks"] = Phase(Tally, "test", 0.45)
@@ -54,7 +60,7 @@ def phases(study: Study) -> dict[str, Phase]:
 
 def _shows_influence(study: Study) -> bool:
     """Changing a window's statistics would miss all that a sequence model reads from the same feature's days."""
-    return 0 < len(study.tabular) <= MAX_FEATURES and not (study.windows and study.array_shapes)
+    return 0 < len(study.tabular) <= _MOST_INFLUENCES and not (study.windows and study.array_shapes)
 
 
 def evaluate(plan: Plan, predictor: Predictor) -> Steps[Figures]:
@@ -64,7 +70,7 @@ def evaluate(plan: Plan, predictor: Predictor) -> Steps[Figures]:
     if not plan.has("test census"):
         return {"outcomes": outcomes}
     total = yield Ask("test census", Census())
-    count = Census.read(total.values, total.noise)
+    count = Count.of(total)
     found = {"participants": {"test": count.figures()}, "outcomes": outcomes}
     if study.privacy.exact and count.patients < SMALLEST_GROUP:
         return found | {"outcomes": {name: entry | {"hidden": True} for name, entry in outcomes.items()}}
@@ -93,7 +99,7 @@ def evaluate(plan: Plan, predictor: Predictor) -> Steps[Figures]:
 def _overall(plan: Plan, design: Design) -> Steps[list[Evidence]]:
     query = design.tally(binary=(0.75, 0.25, 0), score=(0.8, 0.2))
     first = yield Ask("test outcomes", query)
-    (counted,) = query.read(plan.study, first.values, first.noise)
+    (counted,) = readings(query, plan.study, first)
     seen = [combined([reading]) for reading in counted]
     if not plan.has("test ranks"):
         return seen
@@ -102,17 +108,23 @@ def _overall(plan: Plan, design: Design) -> Steps[list[Evidence]]:
     if second.sites != first.sites:
         # The two totals are of different patients, so they cannot be joined.
         return seen
-    (ranked,) = query.read(plan.study, second.values, second.noise)
+    (ranked,) = readings(query, plan.study, second)
     return [combined(pair) for pair in zip(counted, ranked, strict=True)]
 
 
 def _bands(plan: Plan, predictor: Predictor, outcomes: Figures) -> Steps[None]:
     study = plan.study
     total = yield Ask("test bands", Bands(predictor=predictor))
-    for name, counts in Bands.read(study, total.values).items():
-        if total.noise or counts[0].sum() > SMALLEST_GROUP - 1e-6:
-            starts = [head.cutoff or 0 for head in study.heads if head.outcome == name]
-            outcomes[name] |= band_figures(starts, *counts, total.noise)
+    values = total.values
+    for name, heads in banded(study).items():
+        sizes = np.cumsum([len(heads) + 1, len(heads) + 1, 3, study.privacy.exact])
+        observed, predicted, distance, patients, values = np.split(values, sizes)
+        # An exact study counts rows, and the figures are of patients.
+        share = patients[0] / max(distance.sum(), 1) if study.privacy.exact else 1
+        observed, predicted, distance = observed * share, predicted * share, distance * share
+        if total.noise or observed.sum() > SMALLEST_GROUP - 1e-6:
+            starts = [study.heads[head].cutoff or 0 for head in heads]
+            outcomes[name] |= band_figures(starts, observed, predicted, distance, total.noise)
 
 
 def _together(plan: Plan, predictor: Predictor, outcomes: Figures) -> Steps[Figures]:
@@ -121,20 +133,28 @@ def _together(plan: Plan, predictor: Predictor, outcomes: Figures) -> Steps[Figu
     found: Figures = {"mean": mean_figures([outcomes[name] for name in names])} if len(names) > 1 else {}
     if plan.has("test patterns"):
         total = yield Ask("test patterns", Patterns(predictor=predictor))
-        found["patterns"] = pattern_figures(names, *Patterns.read(study, total.values), total.noise)
+        found["patterns"] = pattern_figures(names, *pattern_counts(study, total.values), total.noise)
     return found
+
+
+def pattern_counts(study: Study, values: Vector) -> tuple[Vector, Vector | None]:
+    """The counts, observed by predicted, and in an exact study the patients."""
+    patterns = 1 << len(study.binary_heads)
+    counts, patients = np.split(values, [patterns**2])
+    return counts.reshape(patterns, patterns), patients if study.privacy.exact else None
 
 
 def _features(plan: Plan, predictor: Predictor, outcomes: Figures) -> Steps[None]:
     study = plan.study
     total = yield Ask("test features", Influence(predictor=predictor.without_folds()))
-    count, sums, squares = Influence.read(study, total.values)
+    count = round(float(total.values[0]) / COUNT_SCALE, 4)
+    sums, *squares = total.values[1:].reshape(-1, len(study.outcomes), len(study.tabular))
     for index, outcome in enumerate(outcomes.values()):
         outcome["features"] = influence_figures(
             study.tabular,
             count,
             sums[index],
-            None if squares is None else squares[index],
+            squares[0][index] if squares else None,
             total.noise,
             total.noise / COUNT_SCALE,
         )

@@ -12,9 +12,10 @@ from confide.methods.rounds import Rounds
 from confide.methods.schedule import MAX_BATCHES, Phase
 from confide.methods.start import Start, starting_point
 from confide.methods.steps import Ask, Plan, Steps
+from confide.methods.totals import Count
 from confide.models import MODELS, model_class
 from confide.models.base import MAX_WEIGHTS
-from confide.queries.census import Census, Count
+from confide.queries.census import Census
 from confide.queries.local_training import batch_size
 from confide.queries.validation import Validation
 from confide.records.encoding import Encoding
@@ -95,7 +96,7 @@ def count_validation(plan: Plan) -> Steps[Validating]:
     validating, sites = None, len(plan.sites)
     if plan.has(VALIDATION_CENSUS):
         total = yield Ask(VALIDATION_CENSUS, Census())
-        validating, sites = Census.read(total.values, total.noise), len(total.sites)
+        validating, sites = Count.of(total), len(total.sites)
     if _is_local(plan) and validating:
         # The rate sets the train part's schedule, so it must not depend on a release from that part.
         per_site = validating.weight * study.data.split[0] / study.data.split[1] / sites

@@ -146,7 +146,7 @@ def _by_gain(plan: Plan, trees: _Trees) -> Steps[int]:
     while rounds < shape.depth and len(trees.open):
         cuts = trees.cutter.draw(trees.paths, shape.candidates)
         query = trees.counting(cuts, rounds)
-        counts = query.read((yield Ask("growing", query)).values)
+        counts = _by_node(query, (yield Ask("growing", query)).values)
         below, whole = counts[:, :-1], counts[:, -1]
         if not rounds:
             trees.risk[trees.open] = whole[:, 1] / whole.sum(axis=1).clip(min=1)
@@ -165,6 +165,11 @@ def _by_gain(plan: Plan, trees: _Trees) -> Steps[int]:
     return rounds
 
 
+def _by_node(query: NodeCounts, values: Vector) -> Vector:
+    """By node, tried cut, outcome (no, then yes) and head."""
+    return values.reshape(len(query.nodes), 2, -1, query.tried_cut.shape[1]).transpose(0, 3, 1, 2)
+
+
 def _rows(counts: Vector) -> Vector:
     return np.asarray(counts.sum(axis=-2).max(axis=-1))
 
@@ -181,7 +186,7 @@ def _blindly(plan: Plan, trees: _Trees, prepared: Prepared) -> Steps[int]:
         trees.divide(cuts.chosen(cuts.room.argmax(axis=1)), np.ones(len(trees.open)))
     query = trees.counting(trees.cutter.draw(trees.paths, 0), trees.shape.depth)
     total = yield Ask("growing", query)
-    no, yes = query.read(total.values)[:, 0].transpose(1, 0, 2)
+    no, yes = _by_node(query, total.values)[:, 0].transpose(1, 0, 2)
     usual = prepared.prevalence
     # A leaf that noise alone could fill says little.
     patients = (no + yes).clip(min=0) + 4 * total.noise + _PARENT_ROWS

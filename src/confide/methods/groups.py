@@ -7,6 +7,7 @@ import numpy as np
 
 from confide.methods.steps import Ask, Plan, Steps
 from confide.methods.tallying import Design
+from confide.methods.totals import readings
 from confide.queries.tally import SubgroupTally, Tally
 from confide.results.metrics.evidence import Evidence, Reading, combined, summed
 from confide.results.metrics.heads import head_figures
@@ -23,7 +24,7 @@ def ask_sites(plan: Plan, phase: str, design: Design, seen: list[Evidence] | Non
     for site in plan.sites:
         total = yield Ask(phase, query, site)
         if total.sites:
-            (sites[site],) = query.read(plan.study, total.values, total.noise)
+            (sites[site],) = readings(query, plan.study, total)
     return sites
 
 
@@ -31,7 +32,7 @@ def by_subgroup(plan: Plan, phase: str, design: Design, seen: list[Evidence]) ->
     """For each column, the figures by feature and level."""
     study, query = plan.study, _tally(design, seen, SubgroupTally)
     total = yield Ask(phase, query)
-    groups = iter(query.read(study, total.values, total.noise))
+    groups = iter(readings(query, study, total))
     tables = {}
     for name in study.report.subgroups:
         levels = {str(level): next(groups) for level in study.features[name].levels}
@@ -46,13 +47,13 @@ def by_group(design: Design, groups: Groups, blanks: Sequence[Reading] = ()) -> 
     """
     columns = []
     for column in range(len(design.heads)):
-        readings = {name: group[column] for name, group in groups.items()}
-        others, small = list(blanks[column : column + 1]), np.zeros(len(readings), bool)
+        found = {name: group[column] for name, group in groups.items()}
+        others, small = list(blanks[column : column + 1]), np.zeros(len(found), bool)
         if design.study.privacy.exact:
-            patients = np.array([reading.patients for reading in readings.values()], float)
+            patients = np.array([reading.patients for reading in found.values()], float)
             small = hidden(patients, sum(reading.patients or 0 for reading in others))
         rows: Figures = {}
-        for (name, reading), hide in zip(readings.items(), small, strict=True):
+        for (name, reading), hide in zip(found.items(), small, strict=True):
             rows[name] = {"hidden": True} if hide else row(design, column, [reading])
             others += [reading] if hide else []
         if small.any() and (summed(others).patients or 0) >= SMALLEST_GROUP:
@@ -61,9 +62,9 @@ def by_group(design: Design, groups: Groups, blanks: Sequence[Reading] = ()) -> 
     return columns
 
 
-def row(design: Design, column: int, readings: Sequence[Reading]) -> Figures:
+def row(design: Design, column: int, groups: Sequence[Reading]) -> Figures:
     """The figures of these groups as one."""
-    return head_figures(design.heads[column], design.bins[column], combined([summed(readings)]), curves=False)
+    return head_figures(design.heads[column], design.bins[column], combined([summed(groups)]), curves=False)
 
 
 def _tally(design: Design, seen: list[Evidence] | None, kind: type[Tally]) -> Tally:

@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import logit
 
 from confide.methods import scaling
 from confide.methods.schedule import Phase
 from confide.methods.steps import Ask, Steps
+from confide.methods.totals import Count, MomentSums, symmetric
 from confide.queries.census import Census
-from confide.queries.moments import Moments, symmetric
-from confide.queries.regression import INFORMATION, SCORE, Matrix, NewtonSums, ScoreSpread, Sums
+from confide.queries.moments import Moments
+from confide.queries.regression import INFORMATION, PAIRS, PATIENTS, SCORE, NewtonSums, ScoreSpread
 from confide.records.design import INTERCEPT, terms_of
 from confide.records.encoding import Encoding
 from confide.results.metrics.intervals import SMALLEST_GROUP
@@ -20,6 +22,7 @@ from confide.results.statistics.estimates import cohens_d, inference
 from confide.study import Head, Study
 from confide.values import Vector
 
+Matrix = NDArray[np.float64]
 _EXACT_STEPS = 25
 _LONGEST_STEP = 4.0
 # The step after one this short is lost in the grid.
@@ -27,6 +30,31 @@ _SETTLED = 1e-5
 _SINGULAR = 1e-4
 # Sums up to this leave room in the exact grid.
 _ROOM = 2.0**20
+
+
+class Sums(NamedTuple):
+    """Those after `patients` come from an exact study alone. `pairs` is Σ rows² over the patients.
+
+    `classes` counts the patients with and without the outcome, and `levels` those with each level.
+    """
+
+    score: Vector
+    information: Matrix
+    patients: float
+    rows: float = 0
+    pairs: float = 0
+    squares: float = 0
+    classes: tuple[float, ...] = ()
+    levels: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, query: NewtonSums, values: Vector) -> Self:
+        width = len(query.coefficients)
+        score, upper, (patients, *exact) = np.split(values, [width, width + width * (width + 1) // 2])
+        sums = score / SCORE, symmetric(upper / INFORMATION, width), round(patients / PATIENTS)
+        if not exact:
+            return cls(*sums)
+        return cls(*sums, exact[0], exact[1] * PAIRS, exact[2], tuple(exact[3:5]), tuple(exact[5:]))
 
 
 @dataclass(frozen=True)
@@ -66,11 +94,11 @@ def _steps(study: Study, head: Head) -> int:
 def fits(study: Study) -> Steps[list[Fit]]:
     """A fit for each head."""
     total = yield Ask("census", Census())
-    count, terms = Census.read(total.values, total.noise), terms_of(study)
+    count, terms = Count.of(total), terms_of(study)
     if count.patients < max(SMALLEST_GROUP, 3 * count.noise):
         return [Fit(_too_few(study))] * len(study.heads)
     total = yield Ask("moments", Moments())
-    means, blur = Moments.read(study, total.values / count.weight), total.noise / count.weight
+    means, blur = MomentSums.of(study, total.values / count.weight), total.noise / count.weight
     transform, _ = scaling.standardising(study, means.columns, means.squares, blur, limit=1)
     spans = Encoding(study).columns
     columns = [spans[term.feature].start + term.level for term in terms]
@@ -96,7 +124,7 @@ def _fit(study: Study, head: Head, query: NewtonSums) -> Steps[Fit]:
     exact, settled = study.privacy.exact, False
     for _ in range(_steps(study, head)):
         total = yield Ask("approach", query)
-        sums = query.read(total.values)
+        sums = Sums.of(query, total.values)
         if exact and (reason := _obstacle(study, head, sums, 0)):
             return Fit(reason)
         spreads, axes = np.linalg.eigh(sums.information)
@@ -117,7 +145,7 @@ def _fit(study: Study, head: Head, query: NewtonSums) -> Steps[Fit]:
 def _conclude(study: Study, head: Head, query: NewtonSums) -> Steps[Fit]:
     """The last step, whose error alone is the estimate's: it undoes that of the earlier ones."""
     total = yield Ask("estimate", query)
-    sums, width = query.read(total.values), len(query.coefficients)
+    sums, width = Sums.of(query, total.values), len(query.coefficients)
     if reason := _obstacle(study, head, sums, total.noise):
         return Fit(reason)
     inverse = np.linalg.inv(sums.information)

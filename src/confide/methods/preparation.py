@@ -9,14 +9,17 @@ from confide.errors import ConfideError
 from confide.methods import scaling
 from confide.methods.schedule import Phase
 from confide.methods.steps import Ask, Plan, Steps
-from confide.queries.census import Census, Count
-from confide.queries.moments import MAX_SECOND_MOMENT_WIDTH, ClassSum, Moments, SecondMoment
+from confide.methods.totals import Count, MomentSums, symmetric
+from confide.queries.census import Census
+from confide.queries.moments import ClassSum, Moments, SecondMoment
 from confide.records.balance import MAX_RATIO, Balance
 from confide.records.encoding import Encoding
 from confide.records.transform import Transform
 from confide.study import Study
 from confide.values import Vector
 
+# A second moment has a value for each pair of columns.
+MAX_SECOND_MOMENT_WIDTH = 2000
 _PRECONDITIONED_WIDTH, _PRECONDITIONED_VECTORS = 512, 1100
 
 
@@ -77,7 +80,7 @@ def prepare(plan: Plan, *, noise: float) -> Steps[Prepared]:
     """`noise` is the method's noise in a total, were the whole budget spent on one release of bound 1."""
     study = plan.study
     census = yield Ask("census", Census())
-    count = Census.read(census.values, census.noise)
+    count = Count.of(census)
     if study.privacy.exact and count.patients < 1:
         raise ConfideError(
             "no patient of the train part has an outcome. Check the outcome's columns and codes."
@@ -87,7 +90,7 @@ def prepare(plan: Plan, *, noise: float) -> Steps[Prepared]:
         return values / (count.weight * len(sites) / len(census.sites))
 
     moments = yield Ask("moments", Moments())
-    sums = Moments.read(study, mean(moments.values, moments.sites))
+    sums = MomentSums.of(study, mean(moments.values, moments.sites))
     blur = moments.noise / count.weight
     floor = float(np.clip(blur, 1e-4, 0.25))
     observed = (1 - scaling.significant(sums.unobserved, blur)).clip(min=floor)
@@ -102,7 +105,8 @@ def prepare(plan: Plan, *, noise: float) -> Steps[Prepared]:
         query = SecondMoment(transform=transform, radius=1.2 * row_norm)
         total = yield Ask("second moment", query)
         entry_noise = total.noise * query.radius**2 / count.weight
-        measured = query.read(mean(total.values, total.sites)), entry_noise, study.preprocessing.pca
+        products = symmetric(mean(total.values, total.sites), transform.width) * query.radius**2
+        measured = products, entry_noise, study.preprocessing.pca
         basis, row_norm = (
             scaling.taming(*measured, row_norm) if study.vectors else scaling.whitening(*measured)
         )

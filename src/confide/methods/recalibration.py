@@ -6,7 +6,7 @@ from scipy.special import logit
 from confide.methods.preparation import Prepared
 from confide.methods.schedule import Phase
 from confide.methods.steps import Ask, Plan, Steps
-from confide.queries.calibration import SPREAD, Calibration
+from confide.queries.calibration import JACOBIAN_SCALE, SPREAD, Calibration
 from confide.results.predictor import Predictor
 from confide.study import Study
 
@@ -28,7 +28,8 @@ def recalibrate(plan: Plan, prepared: Prepared, predictor: Predictor) -> Steps[P
     precision = np.tile(_PRIOR, (len(centre), 1, 1))
     for step in range(plan.schedule.phases["recalibration"].releases):
         total = yield Ask("recalibration", Calibration(predictor=predictor, centre=centre))
-        residuals, jacobian = Calibration.read(total.values)
+        sums = total.values.reshape(-1, 6)
+        residuals, jacobian = sums[:, :2], sums[:, 2:].reshape(-1, 2, 2) / JACOBIAN_SCALE
         # Residuals of a few patients say little, with or without noise.
         variance = total.noise**2 + 1.0
         if step == 1 or not total.noise:

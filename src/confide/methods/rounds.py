@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from scipy.special import ndtri
 
 from confide.methods.start import Start
 from confide.methods.steps import Ask, Plan, Steps
-from confide.queries.census import Count
-from confide.queries.validation import Validation
+from confide.methods.totals import Count
+from confide.queries.validation import ACCURACY_SCALE, LOSS_CAP, Validation
 from confide.results.predictor import Predictor
 from confide.values import Vector
 
@@ -17,6 +18,8 @@ from confide.values import Vector
 _FALSE_WIN = 0.001
 # The average leans toward late rounds, much like the mean of the last half, with no history to keep.
 _RECENCY = 3
+# Of a validation's two sums: loss, and errors.
+_UNITS = np.array([LOSS_CAP, 1 / ACCURACY_SCALE])
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,8 @@ class Rounds:
         if self._patients:
             total = yield Ask("validation", Validation(predictor=self._last.predictor))
             weight = self._patients.weight * len(total.sites) / self._sites
-            loss, error = Validation.read(total.values / weight)
-            loss_noise, accuracy_noise = Validation.read(total.noise / weight)
+            loss, error = (total.values / weight * _UNITS).tolist()
+            loss_noise, accuracy_noise = (total.noise / weight * _UNITS).tolist()
             self._last = _Candidate(number, self._last.predictor, loss, loss_noise)
             self._lowest = min(self._lowest, self._last, key=lambda candidate: candidate.loss)
             figures |= {

@@ -26,6 +26,7 @@ class Phase:
 
     With `sampled`, the study's share of the sites may answer without the others. The lead picks them, so the
     noise is no less for it. A method gives its number of `rounds` where that is not its number of releases.
+    `purpose` leads the query's own words in the approval.
     """
 
     query: type[Query]
@@ -38,6 +39,7 @@ class Phase:
     candidates: tuple[int, ...] = ()
     sampled: bool = False
     rounds: int | None = None
+    purpose: str = ""
 
 
 class Schedule:
@@ -87,7 +89,7 @@ class Schedule:
         return [
             {
                 "phase": name,
-                "what": phase.query.releases,
+                "what": phase.purpose + phase.query.releases,
                 "patients": phase.part,
                 "times": phase.releases,
                 "share": phase.share

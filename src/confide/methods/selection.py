@@ -11,9 +11,9 @@ from confide.extras import lacking
 from confide.methods.schedule import Phase
 from confide.methods.steps import Ask, Plan, Steps
 from confide.methods.task import Task
-from confide.queries.moments import symmetric
+from confide.methods.totals import symmetric
 from confide.queries.ranking import MAX_SHORTLIST, Importance, JointFit, Trial
-from confide.queries.selection import CodeSums
+from confide.queries.selection import COUNT_SCALE, CodeSums
 from confide.records.encoding import Encoding
 from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.results.result import Result
@@ -63,7 +63,8 @@ def _run(plan: Plan) -> Steps[Result]:
         scores[shortlist] = yield from _joint_scores(study, shortlist)
     else:
         total = yield Ask("scores", CodeSums())
-        scores = _z_scores(*CodeSums.read(total.values), total.noise)
+        by_class = total.values.reshape(2, -1)
+        scores = _z_scores(by_class[:, 0] / COUNT_SCALE, by_class[:, 1:], total.noise)
     candidates = study.code_set.candidates
     best = _ranked(scores)[: keep or DEFAULT_KEEP]
     found["selected"] = [{"code": candidates[place], "score": float(scores[place])} for place in best]

@@ -12,13 +12,14 @@ from confide.methods.steps import Ask, Plan, Steps
 from confide.methods.tallying import locate
 from confide.methods.task import Task
 from confide.methods.training import TRAIN
-from confide.queries.tally import SiteModelsTally
+from confide.queries.tally import Tally
 from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.results.predictor import Predictor
 from confide.results.result import Result
 from confide.study import Study
 
 T = TypeVar("T")
+_PURPOSE = "for each site's own model and the federated one, "
 
 
 def _phases(study: Study) -> dict[str, Phase]:
@@ -36,8 +37,8 @@ def _phases(study: Study) -> dict[str, Phase]:
     return {
         **TRAIN.phases(study),
         **{f"own {name}": replace(phase, alone=True) for name, phase in together.items()},
-        "site models' predictions": Phase(SiteModelsTally, "test", 0.1),
-        "site models": Phase(SiteModelsTally, "test", 1.5, alone=True),
+        "site models' predictions": Phase(Tally, "test", 0.1, purpose=_PURPOSE),
+        "site models": Phase(Tally, "test", 1.5, alone=True, purpose=_PURPOSE),
     }
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from confide.methods.steps import Ask, Plan, Steps
+from confide.methods.totals import readings
 from confide.queries.tally import SubgroupTally, Tally
 from confide.results.metrics.bins import Bins, bins_for, ladder
 from confide.results.metrics.evidence import TERMS, Evidence
@@ -83,7 +84,7 @@ def locate(plan: Plan, phase: str, predictors: tuple[Predictor, ...], patients: 
         cap=np.ones(len(heads)),
     )
     total = yield Ask(phase, query)
-    (readings,) = query.read(study, total.values, total.noise)
+    (columns,) = readings(query, study, total)
     # Coarse bins hide some of the ranking, and fine ones gather noise.
     size = int(np.clip(0.55 * math.sqrt(signal), 6, 40)) if noise else _EXACT_BINS
     size = max(4, min(size, _MOST_CELLS // len(heads) // max(1, sum(SubgroupTally.groups(study)))))
@@ -97,7 +98,7 @@ def locate(plan: Plan, phase: str, predictors: tuple[Predictor, ...], patients: 
             binary=not head.range,
             cap=cap if head.range else 1.0,
         )
-        for head, reading in zip(heads, readings, strict=True)
+        for head, reading in zip(heads, columns, strict=True)
     ]
     return Design(study, predictors, bins)
 

@@ -82,9 +82,11 @@ def grid_for(noise: float, per_patient: float) -> Grid:
     return Grid(step, wide=step * 2**31 < per_patient * _PATIENTS_IN_A_WORD)
 
 
-def within_unit_ball(part: Part, rows: NDArray[np.floating]) -> NDArray[np.float64]:
-    """Under DP, the rows shortened to a norm of at most 1."""
-    wide = rows.astype(np.float64)
-    return (
-        wide if part.study.privacy.exact else wide / np.linalg.norm(wide, axis=1, keepdims=True).clip(min=1)
-    )
+def patient_shares(part: Part) -> Vector:
+    """Each row's weight where, even in an exact study, a patient's rows share a weight of 1."""
+    return 1 / np.bincount(part.patient)[part.patient]
+
+
+def patients_by_group(patient: NDArray[np.intp], group: NDArray[np.intp], groups: int) -> NDArray[np.intp]:
+    """How many patients have a row in each group."""
+    return np.bincount(np.unique(patient * groups + group) % groups, minlength=groups)

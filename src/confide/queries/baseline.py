@@ -3,10 +3,9 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from confide.privacy.randomness import Randomness
-from confide.queries.base import Query
+from confide.queries.base import Query, patient_shares
 from confide.records.parts import Part
 from confide.records.variables import groups_of, table_of, variables_of
 from confide.study import Study
@@ -31,19 +30,12 @@ class GroupSums(Query):
         return math.sqrt(1 + sum(2 if each.range else 1 for each in variables_of(study)))
 
     def total(self, part: Part, random: Randomness) -> Vector:
-        (group, table), groups, weight = table_of(part), len(groups_of(part.study)), _weight(part)
+        (group, table), groups, weight = table_of(part), len(groups_of(part.study)), patient_shares(part)
         sums = [np.bincount(group, weight, groups)]
         for variable, x in zip(variables_of(part.study), table, strict=True):
             columns = (x, 2 * x**2 - 1) if variable.range else (x == at for at in range(len(variable.levels)))
             sums += [np.bincount(group, weight * np.nan_to_num(c), groups) for c in (np.isnan(x), *columns)]
         return np.concatenate(sums, dtype=float)
-
-    @staticmethod
-    def read(study: Study, values: Vector) -> tuple[Vector, list[NDArray[np.float64]]]:
-        """The groups' patients, and each variable's sums with a column a group. Row 0 counts the missing."""
-        ends = np.cumsum([1, *(1 + (len(each.levels) or 2) for each in variables_of(study))])
-        patients, *blocks = np.split(values.reshape(-1, len(groups_of(study))), ends[:-1])
-        return patients[0], blocks
 
 
 class Histograms(Query):
@@ -65,7 +57,7 @@ class Histograms(Query):
         return math.sqrt(_numbers(study))
 
     def total(self, part: Part, random: Randomness) -> Vector:
-        (group, table), bins, weight = table_of(part), self.edges.shape[1] + 1, _weight(part)
+        (group, table), bins, weight = table_of(part), self.edges.shape[1] + 1, patient_shares(part)
         numbers = [x for variable, x in zip(variables_of(part.study), table, strict=True) if variable.range]
         cells = len(groups_of(part.study)) * bins
         counts = [
@@ -77,7 +69,3 @@ class Histograms(Query):
 
 def _numbers(study: Study) -> int:
     return sum(1 for each in variables_of(study) if each.range)
-
-
-def _weight(part: Part) -> Vector:
-    return 1 / np.bincount(part.patient)[part.patient]

@@ -3,18 +3,17 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit
 
 from confide.privacy.randomness import Randomness
-from confide.queries.scoring import Scoring
+from confide.queries.scoring import Scoring, logits_of
 from confide.records.parts import Part
 from confide.study import Study
 from confide.values import Floats, Vector
 
 # The distance from `centre`, in logits, that counts as one unit.
 SPREAD = 2.0
-_JACOBIAN_SCALE = 1.2
+JACOBIAN_SCALE = 1.2
 
 
 class Calibration(Scoring):
@@ -40,19 +39,13 @@ class Calibration(Scoring):
         return math.sqrt(2 * len(study.heads))
 
     def total(self, part: Part, random: Randomness) -> Vector:
-        logits = self.logits(part)
+        logits = logits_of(part, self.predictor)
         t = u = (logits - self.centre) / SPREAD
         if not part.study.privacy.exact:
             t, u = u.clip(-1, 1), u.clip(-2, 2)
         p = expit(logits)
         weights = part.weight[:, None] * ~np.isnan(part.targets)
-        r, w = weights * (p - np.nan_to_num(part.targets)), weights * p * (1 - p) * _JACOBIAN_SCALE
-        return np.stack(
-            [terms.sum(axis=0) for terms in (r, r * t, w, w * u, w * t, w * t * u)], axis=1
+        r, w = weights * (p - np.nan_to_num(part.targets)), weights * p * (1 - p) * JACOBIAN_SCALE
+        return np.column_stack(
+            [terms.sum(axis=0) for terms in (r, r * t, w, w * u, w * t, w * t * u)]
         ).ravel()
-
-    @staticmethod
-    def read(values: Vector) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """For each head, the two residual sums and their 2 × 2 Jacobian."""
-        sums = values.reshape(-1, 6)
-        return sums[:, :2], sums[:, 2:].reshape(-1, 2, 2) / _JACOBIAN_SCALE

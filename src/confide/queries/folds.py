@@ -44,10 +44,3 @@ class FoldDigits(Query):
             if prefix in counts:
                 counts[prefix][digit] += 1
         return np.concatenate(list(counts.values()))
-
-    def read(self, values: Vector) -> tuple[int, ...]:
-        """The prefixes, one digit longer, that some patient has."""
-        places, digits = np.nonzero(values.reshape(len(self.prefixes), -1) > 0.5)
-        return tuple(
-            self.prefixes[at] << DIGIT_BITS | int(digit) for at, digit in zip(places, digits, strict=True)
-        )

@@ -5,14 +5,13 @@ import math
 import numpy as np
 
 from confide.privacy.randomness import Randomness
-from confide.queries.scoring import Scoring
+from confide.queries.base import patient_shares
+from confide.queries.scoring import Scoring, logits_of
 from confide.records.encoding import Encoding
 from confide.records.parts import Part
 from confide.study import Study
 from confide.values import Vector
 
-# Each feature costs a pass through the model.
-MAX_FEATURES = 200
 COUNT_SCALE = 0.4
 
 
@@ -33,26 +32,16 @@ class Influence(Scoring):
 
     def total(self, part: Part, random: Randomness) -> Vector:
         study, transform = part.study, self.predictor.transform
-        columns, logits = transform.standardise(study, part.features), self.logits(part)
+        columns, logits = transform.standardise(study, part.features), logits_of(part, self.predictor)
         owners = np.array([[head.outcome == name for name in study.outcomes] for head in study.heads], float)
         moves = np.empty((len(study.tabular), len(columns), len(study.outcomes)))
         for index, span in enumerate(Encoding(study).spans):
             kept = columns[:, span].copy()
             columns[:, span] = 0
-            moves[index] = (
-                np.abs(
-                    self.predictor.logits(study, transform.project(columns), *part.arrays.values()) - logits
-                )
-                @ owners
-            )
+            without = self.predictor.logits(study, transform.project(columns), *part.arrays.values())
+            moves[index] = np.abs(without - logits) @ owners
             columns[:, span] = kept
         moves /= np.linalg.norm(moves, axis=0).clip(min=1e-4)
-        weight = 1 / np.bincount(part.patient)[part.patient]
-        sums = [(weight @ moves**power).T.ravel() for power in ((1, 2) if study.privacy.exact else (1,))]
+        powers = (1, 2) if study.privacy.exact else (1,)
+        sums = [(patient_shares(part) @ moves**power).T.ravel() for power in powers]
         return np.concatenate([[COUNT_SCALE * part.patients], *sums])
-
-    @staticmethod
-    def read(study: Study, values: Vector) -> tuple[float, Vector, Vector | None]:
-        """The patients, the sums by outcome and feature and, in an exact study, those of the squares."""
-        sums = values[1:].reshape(-1, len(study.outcomes), len(study.tabular))
-        return round(float(values[0]) / COUNT_SCALE, 4), sums[0], sums[1] if study.privacy.exact else None

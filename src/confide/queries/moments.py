@@ -1,29 +1,18 @@
 """Means and spreads, for scaling and for the shared PCA basis."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from confide.privacy.randomness import Randomness
-from confide.queries.base import Query, within_unit_ball
+from confide.queries.base import Query
 from confide.records.encoding import Encoding
 from confide.records.parts import Part
 from confide.records.transform import Transform
 from confide.study import Study
 from confide.values import Vector
-
-# A second moment has a value for each pair of columns.
-MAX_SECOND_MOMENT_WIDTH = 2000
-
-
-class MomentSums(NamedTuple):
-    columns: Vector
-    squares: Vector
-    positives: Vector
-    unobserved: Vector
 
 
 class Moments(Query):
@@ -35,11 +24,10 @@ class Moments(Query):
     releases = "each feature's sum and sum of squares, the count of each level, and each outcome's total"
 
     def size(self, study: Study) -> int:
-        encoding = Encoding(study)
-        return encoding.width + _squared(study) + 2 * len(study.heads)
+        return Encoding(study).width + squared_features(study) + 2 * len(study.heads)
 
     def bound(self, study: Study) -> float:
-        return math.sqrt(len(study.tabular) + _squared(study) + len(study.heads))
+        return math.sqrt(len(study.tabular) + squared_features(study) + len(study.heads))
 
     def total(self, part: Part, random: Randomness) -> Vector:
         encoding = Encoding(part.study)
@@ -49,18 +37,13 @@ class Moments(Query):
         blocks = columns, 2 * squares - 1, part.targets, np.isnan(part.targets)
         return np.concatenate([part.weight @ np.where(np.isnan(block), 0, block) for block in blocks])
 
-    @staticmethod
-    def read(study: Study, values: Vector) -> MomentSums:
-        encoding = Encoding(study)
-        return MomentSums(*np.split(values, np.cumsum([encoding.width, _squared(study), len(study.heads)])))
 
-
-def _squared(study: Study) -> int:
+def squared_features(study: Study) -> int:
     return len(Encoding(study).numbers) + len(study.vectors)
 
 
 class _OnScaledRows(Query):
-    """Sums over preprocessed rows, in units of `radius`, each shortened to a norm of at most 1."""
+    """Sums over preprocessed rows, in units of `radius`, each shortened under DP to a norm of at most 1."""
 
     transform: Transform
     radius: float = Field(ge=1e-3, le=1e4)
@@ -72,7 +55,8 @@ class _OnScaledRows(Query):
         return 1.0
 
     def _rows(self, part: Part) -> NDArray[np.float64]:
-        return within_unit_ball(part, self.transform.apply(part.study, part.features) / self.radius)
+        rows = (self.transform.apply(part.study, part.features) / self.radius).astype(np.float64)
+        return rows if part.study.privacy.exact else rows / np.linalg.norm(rows, axis=1)[:, None].clip(min=1)
 
 
 class SecondMoment(_OnScaledRows):
@@ -87,21 +71,11 @@ class SecondMoment(_OnScaledRows):
         rows = self._rows(part)
         return triangle((rows.T * part.weight) @ rows)
 
-    def read(self, values: Vector) -> NDArray[np.float64]:
-        return symmetric(values, self.transform.width) * self.radius**2
-
 
 def triangle(matrix: NDArray[np.float64]) -> Vector:
     """A symmetric matrix's upper triangle, with √2 off the diagonal, which keeps its norm."""
     upper = np.triu_indices(len(matrix))
     return np.asarray(matrix[upper] * np.where(upper[0] == upper[1], 1, math.sqrt(2)))
-
-
-def symmetric(values: Vector, width: int) -> NDArray[np.float64]:
-    """The inverse of `triangle`."""
-    matrix, upper = np.zeros((width, width)), np.triu_indices(width)
-    matrix[upper] = matrix.T[upper] = values / triangle(np.ones((width, width)))
-    return matrix
 
 
 class ClassSum(_OnScaledRows):

@@ -81,7 +81,3 @@ class NodeCounts(Query):
             adding.eliminate_zeros()
             counts += adding @ below
         return counts.ravel()
-
-    def read(self, values: Vector) -> Vector:
-        """By node, tried cut, outcome (no, then yes) and head."""
-        return values.reshape(len(self.nodes), 2, -1, self.tried_cut.shape[1]).transpose(0, 3, 1, 2)

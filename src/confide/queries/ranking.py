@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import expit
 
+from confide.models.boosting import LEAF_ROWS, boosted
 from confide.privacy.randomness import Randomness
 from confide.queries.base import Query
 from confide.queries.moments import triangle
@@ -19,19 +20,6 @@ from confide.values import Floats, Vector
 
 MAX_SHORTLIST = 1500
 _HELD_OUT_EVERY = 4
-_TREES, _LEAF_ROWS = 200, 10
-_BOOSTING = {
-    "objective": "binary",
-    "learning_rate": 0.2,
-    "num_leaves": 6,
-    "min_data_in_leaf": _LEAF_ROWS,
-    "lambda_l2": 5,
-    "enable_bundle": False,
-    "force_row_wise": True,
-    "deterministic": True,
-    "num_threads": 1,
-    "verbosity": -1,
-}
 
 
 class _Exact(Query):
@@ -53,29 +41,17 @@ class _OnShortlist(_Exact):
             raise ValueError("not a list of candidates")
 
 
-class _Boosted(_Exact):
-    """LightGBM on the plain features and on codes."""
-
-    @staticmethod
-    def _split(part: Part) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """The rows to fit and those held out. Patients are numbered in the order of a hash."""
-        known, held = ~np.isnan(part.targets[:, 0]), part.patient % _HELD_OUT_EVERY == 0
-        return known & ~held, known & held
-
-    @staticmethod
-    def _fit(part: Part, rows: NDArray[np.bool_], among: NDArray[np.intp]) -> tuple[Any, Any]:
-        """The booster, or None with nothing to learn from; and its inputs for every row."""
-        import lightgbm
-
-        inputs = sparse.hstack([codes_of(part)[:, among], sparse.csr_matrix(part.features)], format="csr")
-        labels = part.targets[rows, 0]
-        if len(set(labels)) < 2 or not inputs.shape[1]:
-            return None, inputs
-        data = lightgbm.Dataset(inputs[rows], labels, params=_BOOSTING | {"feature_pre_filter": False})
-        return lightgbm.train(_BOOSTING, data, _TREES), inputs
+def _split(part: Part) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """The rows to fit and those held out. Patients are numbered in the order of a hash."""
+    known, held = ~np.isnan(part.targets[:, 0]), part.patient % _HELD_OUT_EVERY == 0
+    return known & ~held, known & held
 
 
-class Importance(_Boosted):
+def _codes_beside(part: Part, among: NDArray[Any], plain: Vector) -> Any:
+    return sparse.hstack([codes_of(part)[:, among.astype(np.intp)], sparse.csr_matrix(plain)], format="csr")
+
+
+class Importance(_Exact):
     """Each candidate's ±√(gain × rows), and 1 for each that this site has at all.
 
     The root of a gain is much like a z-score. With the sign of the code's association, chance finds at different
@@ -89,17 +65,17 @@ class Importance(_Boosted):
         return 2 * candidates(study)
 
     def total(self, part: Part, random: Randomness) -> Vector:
-        fitted, held = self._split(part)
+        fitted, held = _split(part)
         rows, codes = fitted | (held & (not self.hold_out)), codes_of(part)
-        among, gains = np.flatnonzero(codes[rows].getnnz(axis=0) >= _LEAF_ROWS), np.zeros(codes.shape[1])
-        if booster := self._fit(part, rows, among)[0]:
-            labels = part.targets[rows, 0]
+        among, gains = np.flatnonzero(codes[rows].getnnz(axis=0) >= LEAF_ROWS), np.zeros(codes.shape[1])
+        labels = part.targets[rows, 0]
+        if booster := boosted(_codes_beside(part, among, part.features)[rows], labels):
             gains[among] = np.sqrt(booster.feature_importance("gain")[: len(among)] * len(labels))
             gains *= np.sign(codes[rows].T @ (labels - labels.mean()))
         return np.concatenate([gains, codes.getnnz(axis=0) > 0])
 
 
-class Trial(_Boosted, _OnShortlist):
+class Trial(_OnShortlist):
     """The held-out AUC of a model on the candidates `among`, times the rarer class's rows; and those rows."""
 
     releases = "the AUC of LightGBM on the best codes"
@@ -108,10 +84,11 @@ class Trial(_Boosted, _OnShortlist):
         return 2
 
     def total(self, part: Part, random: Randomness) -> Vector:
-        fitted, held = self._split(part)
+        fitted, held = _split(part)
         events = part.targets[held, 0]
         weight = min(events.sum(), (1 - events).sum())
-        booster, inputs = self._fit(part, fitted, np.unique(self.among.astype(np.intp)))
+        inputs = _codes_beside(part, np.unique(self.among), part.features)
+        booster = boosted(inputs[fitted], part.targets[fitted, 0])
         if not booster or not weight:
             return np.zeros(2)
         return np.array([weight * (auc(events, booster.predict(inputs[held], num_threads=1)) or 0), weight])
@@ -133,11 +110,8 @@ class JointFit(_OnShortlist):
 
     def total(self, part: Part, random: Randomness) -> Vector:
         known = ~np.isnan(part.targets[:, 0])
-        plain = np.column_stack(
-            [np.nan_to_num(Encoding(part.study).encode(part.features)), np.ones(len(known))]
-        )
-        chosen = codes_of(part)[:, self.among.astype(np.intp)]
-        inputs = sparse.hstack([chosen, sparse.csr_matrix(plain)], format="csr")[known]
+        plain = np.nan_to_num(Encoding(part.study).encode(part.features))
+        inputs = _codes_beside(part, self.among, np.column_stack([plain, np.ones(len(known))]))[known]
         risk = expit(inputs @ self.coefficients)
         information = inputs.T @ inputs.multiply((risk * (1 - risk))[:, None])
         return np.concatenate([inputs.T @ (part.targets[known, 0] - risk), triangle(information.toarray())])

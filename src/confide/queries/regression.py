@@ -10,24 +10,23 @@ from scipy.special import expit
 
 from confide.privacy.randomness import Randomness
 from confide.queries.base import Query
-from confide.queries.moments import symmetric, triangle
+from confide.queries.moments import triangle
 from confide.records.design import design, terms_of
 from confide.records.parts import Part
 from confide.study import Study
 from confide.values import Floats, Vector
 
-Matrix = NDArray[np.float64]
 # Their squares add up to 1.
 SCORE, INFORMATION, PATIENTS = math.sqrt(0.69), math.sqrt(0.3), 0.1
 # Keeps a sum of squared counts inside the exact grid.
-_PAIRS = 2.0**20
+PAIRS = 2.0**20
 
 
 class _Rows(NamedTuple):
     """`inputs` has a row for each coefficient. `kept` marks the part's rows that are here."""
 
     kept: NDArray[np.bool_]
-    inputs: Matrix
+    inputs: NDArray[np.float64]
     weight: Vector
     residual: Vector
     curvature: Vector
@@ -76,24 +75,11 @@ class _AtCoefficients(Query):
         return _Rows(kept, inputs, weight, residual, curvature)
 
 
-class Sums(NamedTuple):
-    """Those after `patients` come from an exact study alone. `pairs` is Σ rows² over the patients.
-
-    `classes` counts the patients with and without the outcome, and `levels` those with each level.
-    """
-
-    score: Vector
-    information: Matrix
-    patients: float
-    rows: float = 0
-    pairs: float = 0
-    squares: float = 0
-    classes: tuple[float, ...] = ()
-    levels: tuple[float, ...] = ()
-
-
 class NewtonSums(_AtCoefficients):
-    """Σ w·r·u, Σ w·c·uuᵀ and the patients, where c is 1, or 4p(1 − p) in a logistic regression."""
+    """Σ w·r·u, Σ w·c·uuᵀ and the patients, where c is 1, or 4p(1 − p) in a logistic regression.
+
+    An exact study adds the rows, Σ rows² over the patients, Σ r², and the patients of each class and level.
+    """
 
     releases = "a regression's sums of residuals and of products of features, and its counts of patients"
 
@@ -114,17 +100,9 @@ class NewtonSums(_AtCoefficients):
             groups = [targets > 0, targets == 0]
             for feature, values in zip(part.study.features.values(), part.features[rows.kept].T, strict=True):
                 groups += [values == level for level in range(len(feature.levels))]
-            counts = len(patient), (np.bincount(patient) ** 2).sum() / _PAIRS, (rows.residual**2).sum()
+            counts = len(patient), (np.bincount(patient) ** 2).sum() / PAIRS, (rows.residual**2).sum()
             sums.append(np.array([*counts, *(_distinct(patient[group]) for group in groups)]))
         return np.concatenate(sums)
-
-    def read(self, values: Vector) -> Sums:
-        width = len(self.coefficients)
-        score, upper, (patients, *exact) = np.split(values, [width, width + width * (width + 1) // 2])
-        sums = score / SCORE, symmetric(upper / INFORMATION, width), round(patients / PATIENTS)
-        if not exact:
-            return Sums(*sums)
-        return Sums(*sums, exact[0], exact[1] * _PAIRS, exact[2], tuple(exact[3:5]), tuple(exact[5:]))
 
 
 class ScoreSpread(_AtCoefficients):

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from confide.queries.base import Query
 from confide.records.parts import Part
-from confide.results.predictor import Predictor
+from confide.results.predictor import Predictor, probabilities_from
 from confide.study import Study
 
 
@@ -15,9 +15,6 @@ class Scoring(Query):
     def check(self, study: Study) -> None:
         self.predictor.check(study)
 
-    def logits(self, part: Part) -> NDArray[np.float64]:
-        return logits_of(part, self.predictor)
-
 
 def logits_of(part: Part, predictor: Predictor) -> NDArray[np.float64]:
     """Where the predictor carries a model for a row's fold, that one scores the row."""
@@ -26,3 +23,12 @@ def logits_of(part: Part, predictor: Predictor) -> NDArray[np.float64]:
         if len(rows := np.flatnonzero(part.fold == fold)):
             logits[rows] = logits_of(part.take(rows), other.without_folds())
     return logits
+
+
+def predictions(part: Part, predictor: Predictor) -> NDArray[np.float64]:
+    """What `predict` would give, kept for the next question about the same model."""
+    return part.keep(
+        "predictions",
+        predictor.to_bytes(),
+        lambda: probabilities_from(part.study, logits_of(part, predictor)),
+    )

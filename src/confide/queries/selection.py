@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from confide.privacy.randomness import Randomness
@@ -15,7 +14,7 @@ from confide.study import Study
 from confide.values import Vector
 
 # Their squares add up to 1.
-_COUNT, _CODES = 0.1, math.sqrt(0.99)
+COUNT_SCALE, _CODES = 0.1, math.sqrt(0.99)
 
 
 def candidates(study: Study) -> int:
@@ -51,10 +50,6 @@ class CodeSums(Query):
         codes = codes_of(part)
         each = _CODES / np.sqrt(np.diff(codes.indptr).clip(min=1))
         weights = (part.weight * (part.targets[:, 0] == label) for label in (0, 1))
-        return np.concatenate([[_COUNT * weight.sum(), *(codes.T @ (weight * each))] for weight in weights])
-
-    @staticmethod
-    def read(values: Vector) -> tuple[Vector, NDArray[np.float64]]:
-        """Each class's patients, and its sums."""
-        by_class = values.reshape(2, -1)
-        return by_class[:, 0] / _COUNT, by_class[:, 1:]
+        return np.concatenate(
+            [[COUNT_SCALE * weight.sum(), *(codes.T @ (weight * each))] for weight in weights]
+        )

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from confide.privacy.randomness import Randomness
-from confide.queries.base import Query
-from confide.queries.scoring import logits_of
+from confide.queries.base import Query, patients_by_group
+from confide.queries.scoring import predictions
 from confide.records.parts import Part
-from confide.results.metrics.evidence import TERMS, Reading, error_terms
-from confide.results.predictor import Predictor, probabilities_from
+from confide.results.metrics.evidence import TERMS, error_terms
+from confide.results.predictor import Predictor
 from confide.study import Study
 from confide.study.settings import MAX_SITES
 from confide.values import Floats, Vector
@@ -44,7 +44,7 @@ class Tally(Query):
         columns = len(self.predictors) * len(study.heads)
         if self.edges.ndim != 2 or len(self.edges) != columns or (np.diff(self.edges) < 0).any():
             raise ValueError("each column needs its rising edges")
-        if self.codes.ndim != 3 or self.codes.shape[:2] != (columns, self._cells):
+        if self.codes.ndim != 3 or self.codes.shape[:2] != (columns, self.cells):
             raise ValueError("each cell needs its code")
         if self.emphasis.shape != (columns, TERMS) or not self.centre.shape == self.cap.shape == (columns,):
             raise ValueError("each column needs its emphasis, centre and cap")
@@ -66,42 +66,26 @@ class Tally(Query):
         return [1]
 
     def total(self, part: Part, random: Randomness) -> Vector:
-        sums = [list(self._column(part, index, *column)) for index, column in enumerate(self._columns(part))]
+        columns = (column for predictor in self.predictors for column in predictions(part, predictor).T)
+        sums = [list(self._column(part, *column)) for column in enumerate(columns)]
         return np.stack([np.concatenate(blocks) for blocks in sums], axis=1).ravel()
 
-    def read(self, study: Study, values: Vector, noise: float) -> list[list[Reading]]:
-        """By group, then by column."""
-
-        def reading(column: int, sums: Vector) -> Reading:
-            if not study.privacy.exact:
-                return Reading(sums[:-TERMS], self.codes[column], sums[-TERMS:], self.emphasis[column], noise)
-            products = sums[self._cells : -1].reshape(TERMS, TERMS)
-            return Reading(
-                sums[: self._cells], None, products[0], np.ones(TERMS), 0, products, float(sums[-1])
-            )
-
-        groups = values.reshape(-1, len(self.edges), self._width(study))
-        return [[reading(*column) for column in enumerate(group)] for group in groups]
-
     @property
-    def _cells(self) -> int:
+    def cells(self) -> int:
         return 2 * (int(self.edges.shape[1]) + 1)
 
     def _width(self, study: Study) -> int:
-        return self._cells + TERMS**2 + 1 if study.privacy.exact else int(self.codes.shape[2]) + TERMS
+        return self.cells + TERMS**2 + 1 if study.privacy.exact else int(self.codes.shape[2]) + TERMS
 
     def _members(self, part: Part) -> list[NDArray[np.intp]]:
         """Each row's group, for each way of dividing the patients."""
         return [np.zeros(len(part.patient), np.intp)]
 
-    def _columns(self, part: Part) -> Iterator[tuple[Vector, Vector]]:
-        for predictor in self.predictors:
-            yield from zip(predictions(part, predictor).T, part.targets.T, strict=True)
-
-    def _column(self, part: Part, column: int, predicted: Vector, observed: Vector) -> Iterator[Vector]:
+    def _column(self, part: Part, column: int, predicted: Vector) -> Iterator[Vector]:
+        observed = part.targets[:, column % len(part.study.heads)]
         exact, seen = part.study.privacy.exact, ~np.isnan(observed)
         predicted, observed, weight = predicted[seen], observed[seen], part.weight[seen]
-        bins, width = np.searchsorted(self.edges[column], predicted, "right"), self._cells // 2
+        bins, width = np.searchsorted(self.edges[column], predicted, "right"), self.cells // 2
         terms = error_terms(predicted, observed, float(self.centre[column]), float(self.cap[column])).T
         for groups, members in zip(self.groups(part.study), self._members(part), strict=True):
             group = members[seen]
@@ -114,8 +98,7 @@ class Tally(Query):
             factors = terms if exact else weight[None]
             sums = np.stack([np.bincount(group, a * b, groups) for a in factors for b in terms], axis=1)
             if exact:
-                patients = np.bincount(np.unique(part.patient[seen] * groups + group) % groups, None, groups)
-                yield np.column_stack([cells, sums, patients])
+                yield np.column_stack([cells, sums, patients_by_group(part.patient[seen], group, groups)])
             else:
                 yield np.hstack([cells @ self.codes[column], sums * self.emphasis[column]])
 
@@ -137,24 +120,3 @@ class SubgroupTally(Tally):
             .astype(np.intp)
             for name, groups in zip(study.report.subgroups, self.groups(study), strict=True)
         ]
-
-
-class SavedModelTally(Tally):
-    """Differs only in what the steward reads."""
-
-    releases = f"to validate a model that was trained elsewhere, {Tally.releases}"
-
-
-class SiteModelsTally(Tally):
-    """Differs only in what the steward reads."""
-
-    releases = f"for each site's own model and the federated one, {Tally.releases}"
-
-
-def predictions(part: Part, predictor: Predictor) -> NDArray[np.float64]:
-    """What `predict` would give, kept for the next question about the same model."""
-    return part.keep(
-        "predictions",
-        predictor.to_bytes(),
-        lambda: probabilities_from(part.study, logits_of(part, predictor)),
-    )

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from confide.privacy.randomness import Randomness
-from confide.queries.scoring import Scoring
+from confide.queries.scoring import Scoring, logits_of
 from confide.records.parts import Part
 from confide.study import Study
 from confide.values import Vector
@@ -13,7 +13,7 @@ from confide.values import Vector
 # Under DP a row's loss counts up to this: the loss of giving what happened a probability of 2%.
 LOSS_CAP = 4.0
 # Accuracy only informs, while loss picks the best round, so loss gets most of the budget.
-_ACCURACY_SCALE = 0.5
+ACCURACY_SCALE = 0.5
 
 
 class Validation(Scoring):
@@ -28,20 +28,14 @@ class Validation(Scoring):
         return 2
 
     def bound(self, study: Study) -> float:
-        return math.hypot(1, _ACCURACY_SCALE)
+        return math.hypot(1, ACCURACY_SCALE)
 
     def total(self, part: Part, random: Randomness) -> Vector:
-        logits, observed = self.logits(part), ~np.isnan(part.targets)
+        logits, observed = logits_of(part, self.predictor), ~np.isnan(part.targets)
         targets = np.nan_to_num(part.targets)
         losses = np.logaddexp(0, logits) - targets * logits
         if not part.study.privacy.exact:
             losses = losses.clip(0, LOSS_CAP)
         wrong = (logits >= 0) != (targets >= 0.5)
         weights = observed * (part.weight / observed.sum(axis=1))[:, None]
-        return np.array([(weights * losses).sum() / LOSS_CAP, (weights * wrong).sum() * _ACCURACY_SCALE])
-
-    @staticmethod
-    def read(values: Vector | float) -> tuple[float, float]:
-        """A total, or its noise, in the units of loss and of errors."""
-        loss, errors = values * np.array([LOSS_CAP, 1 / _ACCURACY_SCALE])
-        return float(loss), float(errors)
+        return np.array([(weights * losses).sum() / LOSS_CAP, (weights * wrong).sum() * ACCURACY_SCALE])

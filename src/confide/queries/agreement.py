@@ -1,12 +1,12 @@
-"""How the predicted severity bands agree with the observed ones."""
+"""How predicted severity bands, and predicted combinations of outcomes, agree with the observed ones."""
 
 import math
 
 import numpy as np
 
 from confide.privacy.randomness import Randomness
-from confide.queries.scoring import Scoring
-from confide.queries.tally import predictions
+from confide.queries.base import patients_by_group
+from confide.queries.scoring import Scoring, predictions
 from confide.records.parts import Part
 from confide.study import Study
 from confide.values import Vector
@@ -49,13 +49,30 @@ class Bands(Scoring):
                 counts.append(np.array([len(np.unique(part.patient[seen]))]))
         return np.concatenate(counts, dtype=np.float64)
 
-    @staticmethod
-    def read(study: Study, values: Vector) -> dict[str, tuple[Vector, Vector, Vector]]:
-        """By outcome, the three sets of counts, in patients."""
-        found = {}
-        for name, heads in banded(study).items():
-            sizes = np.cumsum([len(heads) + 1, len(heads) + 1, 3, study.privacy.exact])
-            observed, predicted, distance, patients, values = np.split(values, sizes)
-            share = patients[0] / max(distance.sum(), 1) if study.privacy.exact else 1
-            found[name] = observed * share, predicted * share, distance * share
-        return found
+
+class Patterns(Scoring):
+    """A row with all those outcomes is in one count: of its observed and its predicted pattern.
+
+    Bit i of a pattern is the i-th such outcome. An exact study adds each observed pattern's number of patients.
+    """
+
+    releases = "the number of patients with each observed and each predicted combination of the outcomes"
+
+    def size(self, study: Study) -> int:
+        patterns = 1 << len(study.binary_heads)
+        return patterns * (patterns + study.privacy.exact)
+
+    def bound(self, study: Study) -> float:
+        return 1.0
+
+    def total(self, part: Part, random: Randomness) -> Vector:
+        heads = part.study.binary_heads
+        patterns, seen = 1 << len(heads), ~np.isnan(part.targets[:, heads]).any(axis=1)
+        observed, predicted = (
+            np.packbits(values[seen][:, heads] >= 0.5, axis=1, bitorder="little")[:, 0].astype(np.intp)
+            for values in (part.targets, predictions(part, self.predictor))
+        )
+        counts = [np.bincount(observed * patterns + predicted, part.weight[seen], patterns**2)]
+        if part.study.privacy.exact:
+            counts.append(patients_by_group(part.patient[seen], observed, patterns))
+        return np.concatenate(counts, dtype=np.float64)
