@@ -90,7 +90,7 @@ def test_a_rows_gradient_is_autograds_of_its_own_two_losses():
     loss = functional.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum")
     expected = torch.autograd.grad(loss + contrast.sum() / 2, list(plain.parameters()))
     batch = Batch([rows.numpy(), draws.numpy()], targets.numpy(), weights.numpy(), np.full(5, np.inf))
-    found = Engine(module, module.training_example, block=16).clipped_sum(batch).float()
+    found = torch.tensor(Engine(module, module.training_example, block=16).clipped_sum(batch)).float()
     assert contrast.min() > 0
     assert torch.allclose(found, torch.cat([each.flatten() for each in expected]), atol=1e-5)
 

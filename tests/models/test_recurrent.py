@@ -76,7 +76,7 @@ def test_clipped_sums_equal_opacus(cell, dense):
     pieces += [parameter.grad_sample for parameter in theirs.output.parameters()]
     rows = torch.cat([piece.flatten(1) for piece in pieces], 1)
     expected = (CLIP / rows.norm(dim=1)).clamp(max=1) @ rows
-    ours = Engine(Network(cell, dense), example, block=64).clipped_sum(batch)
+    ours = torch.tensor(Engine(Network(cell, dense), example, block=64).clipped_sum(batch))
     assert (ours - expected).norm() <= 1e-5 * expected.norm()
 
 
@@ -90,9 +90,7 @@ def test_a_masked_step_is_as_if_it_were_not_there(cell):
     for row, (mask, steps) in enumerate(zip(*batch.inputs, strict=True)):
         short = batch._replace(inputs=[np.ones((1, int(mask.sum()))), steps[None, mask == 1]])
         short = short._replace(targets=batch.targets[[row]])
-        assert torch.allclose(
-            engine.clipped_sum(batch, np.array([row])), engine.clipped_sum(short), atol=1e-6
-        )
+        assert np.allclose(engine.clipped_sum(batch, np.array([row])), engine.clipped_sum(short), atol=1e-6)
 
 
 @cells
@@ -109,7 +107,7 @@ def test_a_row_that_is_not_finite_spoils_nothing(cell, spoiler):
     batch, engine = batch_of(20), Engine(Network(cell), example, block=32)
     without = engine.clipped_sum(batch, np.arange(1, 20))
     batch.inputs[1][0] = spoiler
-    assert (engine.clipped_sum(batch) - without).norm() <= CLIP * 1.0001
+    assert np.linalg.norm(engine.clipped_sum(batch) - without) <= CLIP * 1.0001
 
 
 @cells

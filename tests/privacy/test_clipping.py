@@ -72,7 +72,8 @@ def by_opacus(module, batch):
 def test_clipped_sums_equal_opacus(make, rows, opacus):
     batch, module = batch_of(rows), make()
     expected = by_opacus(module, batch)
-    assert (engine_for(module, opacus=opacus).clipped_sum(batch) - expected).norm() <= 1e-5 * expected.norm()
+    found = torch.tensor(engine_for(module, opacus=opacus).clipped_sum(batch))
+    assert (found - expected).norm() <= 1e-5 * expected.norm()
 
 
 @pytest.mark.parametrize("spoiler", [float("nan"), float("inf"), 1e30])
@@ -81,7 +82,7 @@ def test_a_row_that_is_not_finite_spoils_nothing(make, spoiler):
     batch, engine = batch_of(20), engine_for(make())
     without = engine.clipped_sum(batch, np.arange(1, 20))
     batch.inputs[0][0, 0] = spoiler
-    assert (engine.clipped_sum(batch) - without).norm() <= CLIP * 1.0001
+    assert np.linalg.norm(engine.clipped_sum(batch) - without) <= CLIP * 1.0001
 
 
 def test_no_rows_sum_to_zero():

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
-from scipy.stats import binom, chisquare
+from scipy.stats import binom, chisquare, kstest
+from support import cohorts
 
 from confide.privacy.randomness import Randomness
-from confide.queries.local_training import _rows_of
+from confide.queries.base import Terms
+from confide.queries.local_training import _rows_of, _samples
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])
@@ -26,3 +28,25 @@ def test_a_sampled_patient_brings_all_their_rows():
     firsts = np.searchsorted(patient, np.arange(5))
     assert _rows_of(chosen, firsts).tolist() == [0, 1, 3, 4, 5]
     assert not len(_rows_of(Randomness().sample(0, 0.5), firsts))
+
+
+@pytest.mark.parametrize("patients", [0, 1, 2])
+def test_each_step_of_an_epoch_takes_its_own_sample(patients):
+    epochs, steps = 3000, 3
+    terms = Terms(cohorts.study(training={"method": "fedavg", "local_epochs": 3}), 1.0, 1, steps)
+    random, firsts = Randomness(bytes(32)), np.array([0, 2, 3])[: patients + 1]
+    samples = [rows for _ in range(epochs // 3) for rows in _samples(random, firsts, terms)]
+    assert len(samples) == epochs * steps
+    assert all((0 in rows) == (1 in rows) for rows in samples)
+    taken = np.array([np.isin(firsts[:-1], rows) for rows in samples]).reshape(epochs, steps * patients)
+    if patients:
+        pairs = taken.shape[1]
+        patterns = np.bincount(taken @ (1 << np.arange(pairs)), minlength=2**pairs)
+        sizes = np.bitwise_count(np.arange(2**pairs))
+        assert chisquare(patterns, epochs * (1 / 3) ** sizes * (2 / 3) ** (pairs - sizes)).pvalue > 0.01
+
+
+def test_noise_is_normal_into_its_tails():
+    noise = Randomness(bytes(32)).normal(2_000_000)
+    assert kstest(noise, "norm").pvalue > 0.01
+    assert (np.abs(noise) > 4).sum() == pytest.approx(2_000_000 * 6.334e-5, rel=0.3)

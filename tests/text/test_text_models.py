@@ -119,6 +119,7 @@ def test_clipped_sums_equal_those_of_autograd_row_by_row():
         expected += gradient * min(1, 0.5 / gradient.norm())
     engine = Engine(module, lambda: [torch.randint(5, (9,)).float()], block=16)
     found = engine.clipped_sum(Batch([words.numpy()], targets.numpy(), np.ones((20, 1)), np.full(20, 0.5)))
+    found = torch.from_numpy(found)
     assert torch.allclose(found.float(), expected, atol=1e-5)
 
 

@@ -83,7 +83,7 @@ class _Fitting(Gradient):
         mean, squares = np.zeros_like(weights), np.zeros_like(weights)
         for step in range(1, _STEPS + 1):
             rows = (random.uniform(_BATCH) * len(patient)).astype(np.intp)
-            gradient = engine.clipped_sum(batch, rows).numpy() * personal
+            gradient = engine.clipped_sum(batch, rows) * personal
             mean += 0.1 * (gradient - mean)
             squares += 0.01 * (gradient**2 - squares)
             size = np.sqrt(squares / (1 - 0.99**step)) + 1e-8

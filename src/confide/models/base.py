@@ -21,6 +21,8 @@ class Model(nn.Module):
     linear: nn.Linear
     # How many rows go through at once. A model with large inputs takes fewer.
     block = 1024
+    # Whether it is worth moving to a GPU.
+    heavy = False
     # The least that the loss is taken to curve in a logit, which sets the longest step.
     curvature = 0.02
     # Scales the lead's steps off the linear path. A step moves every weight alike, so wide layers need less.

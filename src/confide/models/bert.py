@@ -55,7 +55,7 @@ class Changed(nn.Module):
 class Bert(Logistic):
     """A dense layer on the mean of the last states, beside a linear path for the plain features."""
 
-    block, pace = 4, 0.15
+    block, pace, heavy = 4, 0.15, True
     own_keys = ("tuning", "layers")
 
     def __init__(self, study: Study, inputs: int, capacity: float) -> None:

@@ -24,6 +24,8 @@ class VolumeResNet(Logistic):
     slow ones. For the same reason the norms have no weights of their own.
     """
 
+    heavy = True
+
     def __init__(self, study: Study, inputs: int, capacity: float) -> None:
         super().__init__(study, inputs, capacity)
         (width,), self.array_shapes = study.model.hidden or (DEFAULT_WIDTH,), study.array_shapes

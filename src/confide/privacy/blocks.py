@@ -21,6 +21,7 @@ Example = Callable[[], Sequence[Tensor]]
 _LANES = 16
 _TRIALS = 8
 _WORK_FOR_THREADS = 2**26
+_FRESH: dict[str, Any] = {"dtype": torch.float32, "copy": True, "memory_format": torch.contiguous_format}
 
 
 class Rows(Protocol):
@@ -29,27 +30,36 @@ class Rows(Protocol):
     def __getitem__(self, rows: Any, /) -> Any: ...
 
 
+def placed(module: nn.Module) -> torch.device:
+    """Move a module that calls itself `heavy` to the GPU, if there is one. Returns where it now is."""
+    device = torch.device("cuda" if getattr(module, "heavy", False) and torch.cuda.is_available() else "cpu")
+    module.to(device)
+    return device
+
+
 class Blocks:
     """The blocks in which `module` runs: of about `largest` rows, with threads set by public sizes alone.
 
-    `compute` runs the module on one block, and returns every tensor that rows' results are made from.
+    `compute` runs the module on one block, and returns every tensor that rows' results are made from. From now on
+    the module's weights may change only in place, and autograd no longer reaches those of its dense layers.
     """
 
     def __init__(
         self, module: nn.Module, example: Example, largest: int, compute: Callable[..., Sequence[Tensor]]
     ):
+        self.device = placed(module)
         for layer in module.modules():
             if type(layer) is nn.Linear:
-                layer.forward = partial(_linear_in_lanes, layer)  # type: ignore[method-assign]
+                bias = None if layer.bias is None else layer.bias.detach()[:, None]
+                layer.forward = partial(_linear_in_lanes, layer.weight.detach(), bias)  # type: ignore[method-assign]
         self._weights = sum(parameter.numel() for parameter in module.parameters())
         with torch.random.fork_rng(devices=[]), _with_random_weights(module):
             # torch may take two vectors at a time, and work what is left over by other code.
             first = largest - largest % _LANES or largest
             even = [first + _LANES] if first % (2 * _LANES) == _LANES < first else []
             for self.size in (first, *even, min(first, 2 * _LANES), min(first, _LANES), 1):
-                with self.threads():
-                    if self.size == 1 or all(self._treats_alike(example(), compute) for _ in range(_TRIALS)):
-                        return
+                if self.size == 1 or all(self._treats_alike(example(), compute) for _ in range(_TRIALS)):
+                    return
 
     def of(self, columns: Sequence[Rows], rows: Index | None = None) -> Iterator[tuple[list[Tensor], int]]:
         """Each block of these rows (by default all), and how many of its rows are real and not padding."""
@@ -60,25 +70,34 @@ class Blocks:
             if real < self.size:
                 chosen = np.minimum(np.arange(start, start + self.size), count - 1)
             chosen = chosen if rows is None else rows[chosen]
-            # A copy of torch's own, so that every block has the same layout and alignment.
-            yield [torch.from_numpy(column[chosen]).to(**_FRESH) for column in columns], real
+            yield [self._copy(torch.from_numpy(column[chosen])) for column in columns], real
+
+    def copies(self, row: Sequence[Tensor]) -> list[Tensor]:
+        """A block in which every row is this one."""
+        return [self._copy(each.expand(self.size, *each.shape)) for each in row]
 
     @contextmanager
-    def threads(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         """One thread for small work, where waking more costs more than it gains."""
         threads = torch.get_num_threads()
         torch.set_num_threads(threads if self.size * self._weights > _WORK_FOR_THREADS else 1)
         try:
-            yield
+            if self.device.type == "cpu":
+                yield
+            else:
+                # Kernels chosen by timing, or that add in any order, would not round one way.
+                with self.device, torch.backends.cudnn.flags(True, deterministic=True, allow_tf32=False):
+                    yield
         finally:
             torch.set_num_threads(threads)
 
+    def _copy(self, rows: Tensor) -> Tensor:
+        """Memory of torch's own, so that every block has the same layout and alignment. Flat rows lie in lanes."""
+        return rows.t().to(self.device, **_FRESH).t() if rows.dim() == 2 else rows.to(self.device, **_FRESH)
+
     def _treats_alike(self, row: Sequence[Tensor], compute: Callable[..., Sequence[Tensor]]) -> bool:
-        results = compute(*(each.expand(self.size, *each.shape).contiguous() for each in row))
-        return all(torch.equal(result[1:], result[:-1]) for result in results)
-
-
-_FRESH: dict[str, Any] = {"dtype": torch.float32, "copy": True, "memory_format": torch.contiguous_format}
+        with self.running():
+            return all(torch.equal(result[1:], result[:-1]) for result in compute(*self.copies(row)))
 
 
 class Forward:
@@ -88,13 +107,15 @@ class Forward:
         self.module = module.eval()
         self._blocks = Blocks(module, example, largest, self._every_output)
         with torch.random.fork_rng(devices=[]):
-            self._width = len(self._every_output(*(row[None] for row in example()))[-1][0])
+            block = self._blocks.copies(example())
+        with torch.no_grad(), self._blocks.running():
+            self._width = module(*block).shape[1]
 
     def __call__(self, *columns: Rows) -> NDArray[np.float32]:
         outputs, start = np.empty((len(columns[0]), self._width), np.float32), 0
-        with torch.no_grad(), self._blocks.threads():
+        with torch.no_grad(), self._blocks.running():
             for block, real in self._blocks.of(columns):
-                outputs[start : start + real] = self.module(*block)[:real].numpy()
+                outputs[start : start + real] = self.module(*block).numpy(force=True)[:real]
                 start += real
         return outputs
 
@@ -111,13 +132,12 @@ class Forward:
         return [output for output in outputs if isinstance(output, Tensor) and len(output) == len(block[0])]
 
 
-def _linear_in_lanes(layer: nn.Linear, inputs: Tensor) -> Tensor:
+def _linear_in_lanes(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
     """Rows side by side in the processor's vector lanes, where libraries have no reason to treat any apart."""
-    lanes = (inputs if inputs.dim() == 2 else inputs.flatten(0, -2)).T.contiguous()
-    outputs = (
-        layer.weight @ lanes if layer.bias is None else torch.addmm(layer.bias[:, None], layer.weight, lanes)
-    )
-    return outputs.T if inputs.dim() == 2 else outputs.T.unflatten(0, inputs.shape[:-1])
+    if inputs.dim() != 2:
+        return _linear_in_lanes(weight, bias, inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
+    lanes = inputs.t().contiguous()
+    return (torch.mm(weight, lanes) if bias is None else torch.addmm(bias, weight, lanes)).t()
 
 
 @contextmanager
@@ -129,7 +149,7 @@ def _with_random_weights(module: nn.Module) -> Iterator[None]:
         [p.data for p in module.parameters() if p.requires_grad and not p.any()],
     )
     for parameter in parameters:
-        parameter.normal_(std=0.1)
+        parameter.copy_(torch.randn(parameter.shape) / 10)
     module.eval()
     try:
         yield

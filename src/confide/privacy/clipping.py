@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import _engine_run_backward
 
 from confide.errors import ConfideError
-from confide.privacy.blocks import Blocks, Example, Index, Rows
+from confide.privacy.blocks import Blocks, Example, Index, Rows, placed
 from confide.privacy.layers import RULES, Explicit, Sums, by_opacus, rule_for
+from confide.values import Vector
 
 _EXPLICIT_VALUES = 2**26
 
@@ -38,6 +42,7 @@ class Engine:
 
     def __init__(self, module: nn.Module, example: Example, *, block: int, opacus: bool = False) -> None:
         self.module, self._slopes = module, getattr(module, "slopes", cross_entropy_slopes)
+        placed(module)
         parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         self.weights = nn.utils.parameters_to_vector(parameters).detach()
         nn.utils.vector_to_parameters(self.weights, parameters)
@@ -56,18 +61,18 @@ class Engine:
             layer.register_forward_hook(self._record)
         self._blocks = Blocks(module, example, block, self._trial)
 
-    def clipped_sum(self, batch: Batch, rows: Index | None = None) -> Tensor:
+    def clipped_sum(self, batch: Batch, rows: Index | None = None) -> Vector:
         """The sum over these rows, by default all."""
-        total = torch.zeros(len(self.weights), dtype=torch.float64)
+        total = np.zeros(len(self.weights))
         columns = batch.targets, batch.weights, batch.limits, *batch.inputs
-        with self._blocks.threads():
+        with self._blocks.running():
             for (targets, weights, limits, *inputs), real in self._blocks.of(columns, rows):
-                limits[real:] = 0
-                total += self._block_sum(inputs, targets, weights, limits)
+                limits[real:].zero_()
+                total += self._block_sum(inputs, targets, weights, limits).numpy(force=True)
         return total
 
     def _record(self, layer: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> None:
-        self._calls.append((layer, inputs[0].detach(), output))
+        self._calls.append((layer, inputs[0].detach(), output.requires_grad_()))
 
     def _pass(
         self, block: Sequence[Tensor], residuals: Callable[[Tensor], Tensor]
@@ -76,13 +81,15 @@ class Engine:
         self._calls.clear()
         with torch.enable_grad():
             logits = self.module(*block)
-            # It has the loss's gradient. Passing the residuals to `grad` instead would import SymPy.
-            surrogate = (logits * residuals(logits.detach())).sum()
         layers, inputs, outputs = zip(*self._calls, strict=True)
         self._calls.clear()
         if len(layers) != len(self._rules) or len(set(layers)) != len(layers):
             raise ConfideError("the model must use each of its layers exactly once")
-        return list(zip(layers, inputs, torch.autograd.grad(surrogate, outputs), strict=True))
+        # What `torch.autograd.grad` calls, once it has imported SymPy to compare two shapes.
+        slopes = _engine_run_backward(
+            (logits,), (residuals(logits.detach()),), False, False, outputs, False, accumulate_grad=False
+        )
+        return list(zip(layers, inputs, slopes, strict=True))
 
     def _trial(self, *block: Tensor) -> list[Tensor]:
         results: list[Tensor] = []
@@ -104,7 +111,7 @@ class Engine:
         calls = self._pass(inputs, residuals)
         with torch.no_grad():
             gradients = [self._rules[call[0]](*call) for call in calls]
-            norms = torch.stack([rows.squared_norms() for rows in gradients]).sum(0).sqrt_()
+            norms = reduce(torch.add, (rows.squared_norms() for rows in gradients)).sqrt_()
             factors = limits.div_(norms.clamp(min=1e-15)).clamp_(max=1)
             if not math.isfinite(norms.sum()):
                 spoiled = ~norms.isfinite()

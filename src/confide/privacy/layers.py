@@ -13,7 +13,8 @@ from confide.privacy.tokens import Lookups, layer_norm_gradients
 
 Sums = dict[Tensor, Tensor]
 # Added to squared norms, so that one that underflows cannot hide a huge other factor.
-_FLOOR = 1e-30
+_FLOOR = torch.tensor(1e-30)
+_ONE = torch.tensor(1.0)
 
 
 class RowGradients(Protocol):
@@ -36,7 +37,7 @@ class OuterProducts:
     slopes: Tensor
 
     def squared_norms(self) -> Tensor:
-        bias = _FLOOR if self.layer.bias is None else 1.0
+        bias = _FLOOR if self.layer.bias is None else _ONE
         return _squares(self.inputs).add_(bias).mul_(_squares(self.slopes).add_(_FLOOR))
 
     def forget(self, rows: Tensor) -> None:
@@ -44,10 +45,10 @@ class OuterProducts:
         self.slopes = self.slopes.masked_fill(rows[:, None], 0)
 
     def write_sums(self, factors: Tensor, sums: Sums) -> None:
-        scaled = self.slopes * factors[:, None]
-        torch.mm(scaled.T, self.inputs, out=sums[self.layer.weight])
+        scaled = self.slopes.t() * factors
+        torch.mm(scaled, self.inputs, out=sums[self.layer.weight])
         if self.layer.bias is not None:
-            torch.sum(scaled, 0, out=sums[self.layer.bias])
+            torch.sum(scaled, 1, out=sums[self.layer.bias])
 
 
 @dataclass
@@ -75,7 +76,7 @@ def _shortened(rows: Tensor) -> Tensor:
 
 
 def _squares(rows: Tensor) -> Tensor:
-    return (rows * rows).sum(1)
+    return torch.linalg.vecdot(rows, rows)
 
 
 def by_opacus(layer: nn.Module, inputs: Tensor, slopes: Tensor) -> Explicit:

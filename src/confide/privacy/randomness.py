@@ -1,10 +1,11 @@
 """The secure generator behind all noise and sampling."""
 
+import math
 import os
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 from confide.sealing.streams import Keystream
 from confide.values import Vector
@@ -36,4 +37,6 @@ class Randomness:
         return places[1 : np.searchsorted(places, count)].astype(np.intp)
 
     def normal(self, size: int) -> Vector:
-        return np.asarray(ndtri(self.uniform(size)))
+        """The inverse error function of odd multiples of 2⁻⁵², which are symmetric and never ±1."""
+        odd = np.frombuffer(self._stream.read(8 * size), "<i8") >> 11 | 1
+        return torch.from_numpy(odd * 2.0**-52).erfinv_().numpy() * math.sqrt(2)

@@ -46,7 +46,7 @@ class Gradient(Query):
 
     def total(self, part: Part, random: Randomness) -> Vector:
         batch, _ = self._rows(part, random)
-        return self._engine(part).clipped_sum(batch).numpy()
+        return self._engine(part).clipped_sum(batch)
 
     def _engine(self, part: Part, block: int | None = None) -> Engine:
         """`block` must follow from public values: a row's rounding may depend on it."""

@@ -1,6 +1,7 @@
 """Epochs of DP-SGD at the site."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -33,6 +34,15 @@ def _rows_of(patients: Index, firsts: Index) -> Index:
     """Patient p has the rows from `firsts[p]` up to `firsts[p + 1]`."""
     counts = firsts[patients + 1] - firsts[patients]
     return np.asarray(np.arange(counts.sum()) + np.repeat(firsts[patients + 1] - counts.cumsum(), counts))
+
+
+def _samples(random: Randomness, firsts: Index, terms: Terms) -> Iterator[Index]:
+    """The rows of each step. One sample of the pairs of a step and a patient serves a whole epoch."""
+    patients, steps = len(firsts) - 1, terms.batches
+    for _ in range(local_steps(terms.study, 1)):
+        step, chosen = np.divmod(random.sample(steps * patients, 1 / steps), max(patients, 1))
+        step_of_row = np.repeat(step, np.diff(firsts)[chosen])
+        yield from np.split(_rows_of(chosen, firsts), np.searchsorted(step_of_row, np.arange(1, steps)))
 
 
 class LocalTraining(Gradient):
@@ -75,13 +85,12 @@ class LocalTraining(Gradient):
             2 if part.study.preprocessing.balance in ("oversample", "smote") else 1
         )
         # Room for most samples at a site of mean size.
-        engine = self._engine(part, block=math.ceil((1.25 * size + 2 * math.sqrt(size)) / 16) * 16)
+        engine = self._engine(part, block=math.ceil((1.1 * size + 2.5 * math.sqrt(size)) / 16) * 16)
         noise, sampling = self.site_noise(terms), random.fork()
         start = self.predictor.weights.astype(np.float64)
         change, firsts = np.zeros_like(start), np.searchsorted(patient, np.arange(part.patients + 1))
-        for _ in range(local_steps(part.study, terms.batches)):
-            chosen = sampling.sample(part.patients, 1 / terms.batches)
-            gradient = engine.clipped_sum(batch, _rows_of(chosen, firsts)).numpy()
+        for rows in _samples(sampling, firsts, terms):
+            gradient = engine.clipped_sum(batch, rows)
             if noise:
                 gradient += noise * random.normal(len(start))
             if self.frozen is not None:

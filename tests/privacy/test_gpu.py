@@ -1,0 +1,52 @@
+"""Heavy models on a CUDA GPU. Without one these are skipped."""
+
+import numpy as np
+import pytest
+import torch
+from support import texts
+
+from confide.models import model_class
+from confide.privacy.blocks import Forward
+from confide.privacy.clipping import Batch, Engine
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+ROWS = 21
+
+
+def bert(tuning):
+    feature = {"kind": "tokens", "encoder": texts.tiny(), "steps": 12}
+    return texts.study(feature, model={"kind": "bert", "tuning": tuning})
+
+
+STUDIES = {
+    "adapters": lambda: bert("adapters"),
+    "last layers": lambda: bert("last"),
+    "volumes": lambda: texts.study(
+        {"kind": "volume", "grid": [16, 16, 16]}, model={"kind": "resnet3d", "hidden": [4]}
+    ),
+}
+
+
+def results(study, *, heavy):
+    torch.manual_seed(0)
+    trained, scoring = (model_class(study)(study, 2, 1.0) for _ in range(2))
+    trained.heavy = scoring.heavy = heavy
+    inputs = [
+        torch.stack(rows).numpy() for rows in zip(*(trained.example() for _ in range(ROWS)), strict=True)
+    ]
+    batch = Batch(inputs, np.arange(ROWS)[:, None] % 2, np.ones((ROWS, 1)), np.full(ROWS, 0.01))
+    engine = Engine(trained, trained.training_example, block=trained.block)
+    forward = Forward(scoring, scoring.example, scoring.block)
+    assert engine.weights.is_cuda == heavy
+    sums = [engine.clipped_sum(batch, np.arange(first, ROWS)) for first in (0, 1)]
+    return *sums, forward(*inputs), forward(*(column[1:] for column in inputs))
+
+
+@pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
+def test_the_gpu_agrees_with_the_cpu_and_keeps_the_bound(study):
+    everyone, others, logits, other_logits = results(study(), heavy=True)
+    on_cpu, _, logits_on_cpu, _ = results(study(), heavy=False)
+    assert np.linalg.norm(everyone - on_cpu) < 1e-2 * np.linalg.norm(on_cpu)
+    assert logits == pytest.approx(logits_on_cpu, abs=1e-3)
+    assert 0 < np.linalg.norm(everyone - others) <= 0.01 * 1.001
+    assert np.array_equal(logits[1:], other_logits)
