@@ -1,4 +1,4 @@
-"""A whole consortium in one process."""
+"""A whole consortium on one computer."""
 
 import math
 import os
@@ -111,7 +111,7 @@ def simulate(
 
     consortium = Consortium(checked, list(records), secret, slow=slow, drop=drop)
     consortium.approve(records)
-    result = consortium.run(watcher, saved)
+    result = consortium.run(watcher, saved, spread=True)
     result.metrics["simulation"] = marks
     if checked.training.personal:
         random = Randomness(derive(secret, b"personal"))

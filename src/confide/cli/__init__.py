@@ -16,7 +16,7 @@ COMMANDS = {
     "init": "draft a study from a file",
     "check": "validate and price a study, and check one site's data",
     "fetch": "download the pretrained models that a study names",
-    "simulate": "run a study with every party in one process",
+    "simulate": "run a study with every party on this computer",
     "compare": "simulate several models on one study, and keep the best",
     "predict": "score new people with a saved model",
     "export": "write a saved model as ONNX, with a model card",

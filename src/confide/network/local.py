@@ -1,8 +1,11 @@
-"""Every party in one process, passing the same sealed bytes as over a network."""
+"""Every party on this computer, passing the same sealed bytes as over a network."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from confide.models import model_class
+from confide.network.cores import Cores
 from confide.parties.hub import Hub
 from confide.parties.lead import Lead
 from confide.parties.ledger import Ledger
@@ -103,34 +106,51 @@ class Consortium:
             )
             for index, identity in enumerate(identities)
         }
+        self._cores, self._will_spread = Cores(self.sites), False
 
     def exchange(self, job: bytes) -> bytes:
         letters = self.hub.take(job)
-        online = [name for name in self.sites if not self._gone(name)]
+        online = [name for name in self.roster.sites if not self._gone(name)]
         self._due = {
             name: self._due.get(name, self._clock + self._slow.get(name, 1.0))
             for name in online
             if name in letters
         }
-        for name in sorted(self._due, key=self._due.__getitem__):
+        queue = sorted(self._due, key=self._due.__getitem__)
+        for names in [[name] for name in queue] if self.hub.apart else [queue]:
             if self.hub.any_total:
                 break
-            self._clock = self._due.pop(name)
-            self.hub.receive(name, self.sites[name].handle(letters[name]))
+            for name, reply in self._cores.replies({name: letters[name] for name in names}):
+                self._clock = self._due.pop(name)
+                self.hub.receive(name, reply)
+        if self._will_spread and all(map(self._releases, self.sites)):
+            self._will_spread = False
+            self._cores.spread()
         return self.hub.harvest(online)
 
-    def _gone(self, name: str) -> bool:
-        if name not in self._drop:
-            return False
+    def _releases(self, name: str) -> Counter[str]:
         ledger = self.sites[name].ledger
-        return ledger.releases(ledger.approvals()[-1].id)["training"] >= self._drop[name]
+        return ledger.releases(ledger.approvals()[-1].id)
+
+    def _gone(self, name: str) -> bool:
+        return name in self._drop and self._releases(name)["training"] >= self._drop[name]
 
     def approve(self, records: Mapping[str, Records]) -> None:
         for name, site in self.sites.items():
             site.approve(self.proposal, lambda: records[name])  # noqa: B023
 
-    def run(self, watcher: Watcher | None = None, saved: Result | None = None) -> Result:
-        """The result is not delivered: it has a row for each site, so a copy for each would cost K² in all."""
-        return Lead(
-            self.lead, self.roster, self.proposal, self, watcher=watcher, seed=self.seed, saved=saved
-        ).run()
+    def run(
+        self, watcher: Watcher | None = None, saved: Result | None = None, *, spread: bool = False
+    ) -> Result:
+        """The result is not delivered: it has a row for each site, so a copy for each would cost K² in all.
+
+        With `spread`, sites may move to other processes for good. The result is the same.
+        """
+        study = self.proposal.study
+        # A heavy model fills the cores by itself, and a GPU cannot be taken along.
+        heavy = any(model_class(each).heavy for each in (study, *dict(study.candidates).values()))
+        self._will_spread = spread and not heavy and not self._drop
+        with self._cores:
+            return Lead(
+                self.lead, self.roster, self.proposal, self, watcher=watcher, seed=self.seed, saved=saved
+            ).run()

@@ -29,7 +29,7 @@ class Hub:
 
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
-        self._job, self._apart = b"", False
+        self._job, self.apart = b"", False
         self._errands: dict[str, _Errand] = {}
         self._arrivals = count(1)
 
@@ -40,7 +40,7 @@ class Hub:
         if not job or job != self._job:
             parsed = Job.from_bytes(job)
             self._errands = self._errands_of(parsed)
-            self._job, self._apart = job, parsed.apart
+            self._job, self.apart = job, parsed.apart
         # Those that refused are asked again: a steward may have approved since.
         for errand in self._errands.values():
             errand.note, errand.fault = errand.note if errand.done else None, None
@@ -51,7 +51,7 @@ class Hub:
         if not letters.keys() <= self._roster.sites.keys():
             raise ValueError("the job names a site that is not on the roster")
         digests = {letter: digest(letter) for letter in set(letters.values())}
-        held = self._errands if job.apart and self._apart else {}
+        held = self._errands if job.apart and self.apart else {}
         return {
             site: _Errand(letter, digests[letter], ckks.Sum() if job.apart else shared)
             if letter
@@ -67,7 +67,7 @@ class Hub:
     @property
     def any_total(self) -> bool:
         """Whether a site that answers apart has uploaded, so that the lead need not wait for the others."""
-        return self._apart and any(errand.added for errand in self._errands.values())
+        return self.apart and any(errand.added for errand in self._errands.values())
 
     def letter_for(self, site: str) -> bytes | None:
         """The letter that this site has yet to reply to."""
@@ -96,12 +96,12 @@ class Hub:
     def harvest(self, online: Iterable[str]) -> bytes:
         errands = self._errands.items()
         added = sorted((errand.added, site) for site, errand in errands if errand.added)
-        later = {site for _, site in added[1:]} if self._apart else set()
-        ready = added and (self._apart or len(added) == len(errands))
+        later = {site for _, site in added[1:]} if self.apart else set()
+        ready = added and (self.apart or len(added) == len(errands))
         return Harvest(
             notes={site: errand.note for site, errand in errands if errand.note and site not in later},
             faults={site: errand.fault for site, errand in errands if errand.fault},
             online=tuple(online),
             total=self._errands[added[0][1]].sum.blocks() if ready else (),
-            held=tuple(self._errands) if self._apart else (),
+            held=tuple(self._errands) if self.apart else (),
         ).to_bytes()

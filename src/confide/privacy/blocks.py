@@ -135,7 +135,7 @@ class Forward:
 def _linear_in_lanes(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
     """Rows side by side in the processor's vector lanes, where libraries have no reason to treat any apart."""
     if inputs.dim() != 2:
-        return _linear_in_lanes(weight, bias, inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
+        return torch.unflatten(_linear_in_lanes(weight, bias, inputs.flatten(0, -2)), 0, inputs.shape[:-1])
     lanes = inputs.t().contiguous()
     return (torch.mm(weight, lanes) if bias is None else torch.addmm(bias, weight, lanes)).t()
 

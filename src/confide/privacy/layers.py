@@ -76,7 +76,7 @@ def _shortened(rows: Tensor) -> Tensor:
 
 
 def _squares(rows: Tensor) -> Tensor:
-    return torch.linalg.vecdot(rows, rows)
+    return torch.linalg.vecdot(rows, rows)  # type: ignore[no-any-return]
 
 
 def by_opacus(layer: nn.Module, inputs: Tensor, slopes: Tensor) -> Explicit:

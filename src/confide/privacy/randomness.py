@@ -39,4 +39,4 @@ class Randomness:
     def normal(self, size: int) -> Vector:
         """The inverse error function of odd multiples of 2⁻⁵², which are symmetric and never ±1."""
         odd = np.frombuffer(self._stream.read(8 * size), "<i8") >> 11 | 1
-        return torch.from_numpy(odd * 2.0**-52).erfinv_().numpy() * math.sqrt(2)
+        return np.asarray(torch.from_numpy(odd * 2.0**-52).erfinv_().numpy() * math.sqrt(2))

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,39 +37,42 @@ def _encoder() -> Any:
 
 
 @contextmanager
-def _scratch() -> Iterator[Path]:
+def _scratch() -> Iterator[tuple[BinaryIO, str]]:
     """The bindings save and load only through paths. On Linux this one is in memory, so no key touches a disk."""
     if sys.platform == "linux":
-        with os.fdopen(os.memfd_create("seal")) as file:
-            yield Path(f"/proc/self/fd/{file.fileno()}")
+        with os.fdopen(os.memfd_create("seal"), "r+b", buffering=0) as file:
+            yield file, f"/proc/self/fd/{file.fileno()}"
     else:
-        with TemporaryDirectory(prefix="confide-") as folder:
-            yield Path(folder, "seal")
+        with (
+            TemporaryDirectory(prefix="confide-") as folder,
+            Path(folder, "seal").open("w+b", buffering=0) as file,
+        ):
+            yield file, file.name
 
 
-def _saved(thing: Any, path: Path) -> bytes:
-    thing.save(str(path))
-    return path.read_bytes()
+def _saved(thing: Any) -> bytes:
+    with _scratch() as (file, path):
+        thing.save(path)
+        return file.read()
 
 
-def _loaded(thing: Any, data: bytes, path: Path) -> Any:
-    path.write_bytes(data)
-    try:
-        thing.load(_context(), str(path))
-    except (RuntimeError, ValueError, IndexError) as error:
-        raise ValueError("not a CKKS object of ours") from error
+def _loaded(thing: Any, data: bytes) -> Any:
+    with _scratch() as (file, path):
+        file.write(data)
+        try:
+            thing.load(_context(), path)
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise ValueError("not a CKKS object of ours") from error
     return thing
 
 
 def new_key() -> bytes:
-    with _scratch() as path:
-        return _saved(sealapi.KeyGenerator(_context()).secret_key(), path)
+    return _saved(sealapi.KeyGenerator(_context()).secret_key())
 
 
 class Key:
     def __init__(self, saved: bytes) -> None:
-        with _scratch() as path:
-            secret = _loaded(sealapi.SecretKey(), saved, path)
+        secret = _loaded(sealapi.SecretKey(), saved)
         self._encryptor = sealapi.Encryptor(_context(), secret)
         self._decryptor = sealapi.Decryptor(_context(), secret)
 
@@ -77,10 +80,9 @@ class Key:
         slots = np.zeros(-(-len(words) // WORDS_PER_BLOCK) * WORDS_PER_BLOCK)
         slots[: len(words)] = words.astype(np.float64) - _CENTRE
         plain, blocks = sealapi.Plaintext(), []
-        with _scratch() as path:
-            for block in slots.view(np.complex128).reshape(-1, WORDS_PER_BLOCK // 2):
-                _encoder().encode(block.tolist(), _SCALE, plain)
-                blocks.append(_saved(self._encryptor.encrypt_symmetric(plain), path))
+        for block in slots.view(np.complex128).reshape(-1, WORDS_PER_BLOCK // 2):
+            _encoder().encode(block.tolist(), _SCALE, plain)
+            blocks.append(_saved(self._encryptor.encrypt_symmetric(plain)))
         return tuple(blocks)
 
     def decrypt(self, blocks: Sequence[bytes], *, size: int, terms: int) -> NDArray[np.uint64]:
@@ -89,10 +91,9 @@ class Key:
             raise ValueError("the wrong number of blocks")
         plain = sealapi.Plaintext()
         slots = np.empty((len(blocks), WORDS_PER_BLOCK // 2), np.complex128)
-        with _scratch() as path:
-            for row, block in zip(slots, blocks, strict=True):
-                self._decryptor.decrypt(_loaded(sealapi.Ciphertext(), block, path), plain)
-                row[:] = _encoder().decode_complex(plain)
+        for row, block in zip(slots, blocks, strict=True):
+            self._decryptor.decrypt(_loaded(sealapi.Ciphertext(), block), plain)
+            row[:] = _encoder().decode_complex(plain)
         sums = np.rint(np.nan_to_num(slots.view(np.float64).ravel()[:size]).clip(-(2.0**52), 2.0**52))
         return np.asarray(sums.astype(np.int64) + terms * _CENTRE).view(np.uint64)
 
@@ -106,8 +107,7 @@ class Sum:
 
     def add(self, blocks: Sequence[bytes]) -> None:
         """Add one upload, or raise ValueError and leave the sum as it was."""
-        with _scratch() as path:
-            terms = [_loaded(sealapi.Ciphertext(), block, path) for block in blocks]
+        terms = [_loaded(sealapi.Ciphertext(), block) for block in blocks]
         try:
             for term, total in zip(terms, self._blocks, strict=bool(self._blocks)):
                 self._evaluator.add_inplace(term, total)
@@ -116,5 +116,4 @@ class Sum:
         self._blocks = terms
 
     def blocks(self) -> Blocks:
-        with _scratch() as path:
-            return tuple(_saved(block, path) for block in self._blocks)
+        return tuple(_saved(block) for block in self._blocks)
