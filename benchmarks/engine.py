@@ -9,13 +9,12 @@ and the run without privacy take their Poisson batches straight from tensors, wh
 
 import sys
 import time
-import tomllib
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import torch
+from measuring import example, header, show
 from opacus import GradSampleModule
 from opacus.data_loader import DPDataLoader
 from opacus.grad_sample import GradSampleModuleFastGradientClipping
@@ -36,8 +35,8 @@ from confide.records.transform import Transform
 from confide.results.predictor import Predictor, build
 from confide.study import Study, parse_study
 
-ROWS, REPEATS, STEP = 10_000, 3, 1e-3
-SENSING = tomllib.loads((Path(__file__).parents[1] / "examples" / "sensing.toml").read_text())
+ROWS, REPEATS, STEP = 10_000, 5, 1e-3
+SENSING = example("sensing")
 ONE_OUTCOME = {"y": {"column": "y", "cutoff": 1}}
 NUMBERS = {f"x{index}": {"range": [0, 1]} for index in range(27)}
 STUDIES = {
@@ -131,13 +130,9 @@ def milliseconds(epoch: Callable[[], object]) -> float:
 def main(names: list[str]) -> None:
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    print(
-        "| Model | Batch | Confide | Opacus | Bare Opacus | Ghost clipping | No privacy |",
-        "|---" * 7 + "|",
-        sep="\n",
-    )
+    header("Model", "Batch", "Confide", "Opacus", "Bare Opacus", "Ghost clipping", "No privacy")
     for name in names or STUDIES:
-        for batch in 64, 512:
+        for batch in (16, 64, 512, ROWS) if name == "mlp" else (64, 512):
             training = {"method": "fedavg", "batch_size": batch}
             study = parse_study(STUDIES[name] | {"privacy": {"epsilon": 1}, "training": training})
             records, batches = synthetic_records(study, ROWS, 0.3, 0), round(ROWS / batch)
@@ -145,8 +140,8 @@ def main(names: list[str]) -> None:
             epochs = [ours(study, part, batches)]
             epochs += [theirs(study, part, batches, way) for way in ("loader", "hooks", "ghost", "plain")]
             times = np.min([[milliseconds(epoch) for epoch in epochs] for _ in range(REPEATS)], axis=0)
-            cells = [f"{times[0]:.0f}", *(f"{time:.0f} ({time / times[0]:.1f}×)" for time in times[1:])]
-            print(f"| {name} | {batch} | {' | '.join(cells)} |", flush=True)
+            cells = [f"{times[0]:.0f}", *(f"{time:.0f} ({time / times[0]:.2f}×)" for time in times[1:])]
+            show(name, batch, *cells)
 
 
 if __name__ == "__main__":

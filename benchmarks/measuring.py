@@ -4,11 +4,15 @@ import statistics
 import subprocess
 import sys
 import textwrap
+import time
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import NamedTuple
+
+import psutil
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CONFIDE = Path(sys.executable).with_name("confide")
@@ -43,6 +47,21 @@ def process(*command: object, repeats: int = 1, env: Mapping[str, str] | None = 
             runs.append(map(float, figures.read().split()))
     seconds, cpu_seconds, megabytes = zip(*runs, strict=True)
     return Cost(statistics.median(seconds), statistics.median(cpu_seconds), max(megabytes), child.stdout)
+
+
+def megabytes_in_all(*command: object) -> float:
+    """The peak of a process and its children together, with shared pages counted once. Linux only.
+
+    Watching slows the command, so this run is not timed.
+    """
+    peak, child = 0, psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    while child.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_full_info().pss for each in (child, *child.children())))
+        time.sleep(0.02)
+    if child.returncode:
+        raise RuntimeError(f"{command} failed")
+    return peak / 2**20
 
 
 def example(name: str, **tables: object) -> dict:
