@@ -29,6 +29,7 @@ from confide.sealing.sums import RunKeys
 from confide.study import Study
 
 MAX_PENDING = 100
+_LONGEST_DETAIL = 1000
 log = logging.getLogger("confide.site")
 
 
@@ -82,7 +83,9 @@ class Site:
             code = refusal.code
             if code in ("revoked", "over"):
                 self._gate = None
-            log.log(logging.DEBUG if code == "pending" else logging.WARNING, "Not answered: %s.", refusal)
+            # The detail may quote the lead, and reaches the steward's terminal.
+            detail = "".join(each if each.isprintable() else " " for each in str(refusal)[:_LONGEST_DETAIL])
+            log.log(logging.DEBUG if code == "pending" else logging.WARNING, "Not answered: %s.", detail)
         except Exception:
             code = "failed"
             log.exception("A message could not be handled.")
@@ -148,6 +151,11 @@ class Site:
             schedule_of(proposal.study)
         except (ConfideError, ValueError) as error:
             raise Refusal("study", str(error)) from None
+        try:
+            # Or each answer would fail after its charge, and the lead could have it computed again and again.
+            _ = offer.keys.cipher
+        except ValueError:
+            raise Refusal("malformed") from None
         with self.ledger.transaction():
             approval = next(iter(self.ledger.approvals(run=offer.run)), None) or self._tie(offer)
             if approval.proposal != proposal.to_bytes() or approval.keys not in (None, keys):

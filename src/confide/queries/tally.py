@@ -48,8 +48,10 @@ class Tally(Query):
             raise ValueError("each cell needs its code")
         if self.emphasis.shape != (columns, TERMS) or not self.centre.shape == self.cap.shape == (columns,):
             raise ValueError("each column needs its emphasis, centre and cap")
-        if (self.cap < 1e-3).any() or self.size(study) > MAX_VALUES:
-            raise ValueError("a cap is too small, or the answer too long")
+        if (self.cap < 1e-3).any() or max(
+            self.size(study), sum(self.groups(study)) * self.cells
+        ) > MAX_VALUES:
+            raise ValueError("a cap is too small, or there are too many cells")
         codes, emphasis = (np.square(field, dtype=np.float64) for field in (self.codes, self.emphasis))
         if (codes.sum(axis=2).max(axis=1) + emphasis.sum(axis=1) > 1).any():
             raise ValueError("a row's vector is longer than 1")
