@@ -75,3 +75,17 @@ def test_a_tally_that_could_pass_its_bound_or_fail_is_refused(lie):
     Tally(**fields).check(MIXED)
     with pytest.raises(ValueError):
         Tally(**fields | lie(fields)).check(MIXED)
+
+
+def test_a_short_answer_cannot_hide_a_table_of_cells_that_fills_the_memory():
+    study = cohorts.study(features={"ward": {"levels": list(range(999))}}, report={"subgroups": ["ward"]})
+    fields = tally_fields(study, np.random.default_rng(0))
+    columns = len(fields["edges"])
+
+    def with_bins(bins):
+        edges, codes = np.zeros((columns, bins - 1)), np.zeros((columns, 2 * bins, 0))
+        return SubgroupTally(**fields | {"edges": edges, "codes": codes})
+
+    with_bins(2000).check(study)
+    with pytest.raises(ValueError, match="too many cells"):
+        with_bins(2001).check(study)

@@ -1,0 +1,187 @@
+"""Small studies that between them ask every query of every model, and record sets that differ by one patient."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from confide.methods import pipeline
+from confide.methods.direct import directly
+from confide.records.parts import PARTS, part_of_rows, split
+from confide.records.records import Records
+from confide.records.stack import Stack
+from support import brains, cohorts, sensors, texts
+from support.bounds import hostile_part
+
+SPLIT_KEY = bytes(32)
+# Each pair differs by one patient in each part.
+PAIRS = (("others", "others and extreme"), ("nobody", "extreme"), ("nobody", "blank"))
+_QUICK = {"model": {"kind": "logistic"}, "training": {"rounds": 1}}
+_OUTCOMES = cohorts.TWO_OUTCOMES | {
+    "band": {"kind": "bands", "column": "worry", "bands": [5, 10]},
+    "worry": {"kind": "score", "column": "worry", "range": [0, 21]},
+}
+_REPORTED = {
+    "outcomes": _OUTCOMES,
+    "model": {"hidden": [4]},
+    "training": {"rounds": 2},
+    "preprocessing": {"pca": 3, "balance": "smote", "input_noise": 0.5},
+    "report": {"subgroups": ["ward"], "patterns": True},
+}
+_TABLES = {
+    "report": _REPORTED,
+    "folds": {**_QUICK, "cross_validation": {"folds": 2}},
+    "one left out": {**_QUICK, "cross_validation": {"leave_one_out": True}},
+    "comparison": {
+        **_QUICK,
+        "task": "compare",
+        "compare": {"models": ["logistic", "svm"]},
+        "cross_validation": {"folds": 2},
+    },
+    "personal": {**_QUICK, "training": {"rounds": 1, "personal": ["all"]}},
+    "matching": {"model": {"hidden": [4]}, "training": {"method": "fedma", "rounds": 2, "batch_size": 1000}},
+    "table": {"task": "describe", "outcomes": _OUTCOMES},
+    "regression": {"task": "regress", "features": {"age": {"range": [18, 90]}}},
+    "selection": {
+        "task": "select",
+        "features": {"age": {"range": [18, 90]}, "code": {"kind": "codes", "ranges": [[0, 15]]}},
+    },
+}
+# The queries that are taken from each study.
+ASKED = {
+    "report": "Census Moments SecondMoment ClassSum Gradient Validation Calibration Tally SubgroupTally Bands "
+    "Patterns Influence",
+    "exact report": "Census SecondMoment Gradient Calibration SubgroupTally Bands Patterns Influence",
+    "folds": "Tally",
+    "matching": "LocalTraining",
+    "forest": "NodeCounts",
+    "table": "GroupSums Histograms",
+    "regression": "NewtonSums ScoreSpread",
+    "selection": "CodeSums",
+    "exact one left out": "FoldDigits",
+    "exact forest": "NodeCounts",
+    "exact regression": "NewtonSums",
+    "exact selection": "Importance Trial JointFit",
+}
+_WORDS = {"note": {"kind": "words", "steps": 8, "width": 4, "buckets": 256}}
+_DAYS = {"days": 3, "features": {"steps": {"range": [0, 16000]}}}
+MODELS = {
+    "bert": {"features": lambda: {"note": {"kind": "tokens", "encoder": texts.tiny(), "steps": 8}}},
+    "bilstm": {"features": {"wrist": sensors.MOTION["wrist"] | {"seconds": 0.2}}, "hidden": [2, 2]},
+    "birnn": {"windows": _DAYS, "hidden": [2]},
+    "dcn": {"hidden": [4]},
+    "deepmood": {"features": {"typing": sensors.TYPING["typing"] | {"steps": 4}}, "hidden": [2]},
+    "experts": {"features": brains.CONNECTIVITY, "hidden": [4]},
+    "forest": {"trees": 3, "depth": 2},
+    "logistic": {},
+    "mfcc-cnn": {"features": {"voice": {"kind": "mfcc", "windows": 1, "seconds": 0.26}}, "hidden": [2] * 4},
+    "mlp": {"hidden": [4] * 8},
+    "resnet3d": {"features": {"t1": brains.VOLUME["t1"] | {"grid": [8, 8, 8]}}, "hidden": [2]},
+    "svm": {},
+    "tree": {"depth": 2},
+    **{
+        kind: {"features": _WORDS, "hidden": [2]}
+        for kind in ("hypergraph", "text-bilstm", "text-cnn", "text-lstm")
+    },
+}
+
+
+@cache
+def study_named(name):
+    """A name from the tables above, or `exact` and such a name. The noise is slight, and so is the grid."""
+    privacy = (
+        cohorts.EXACT if name.startswith("exact ") else {"epsilon": 10.0 if name == "matching" else 100.0}
+    )
+    name = name.removeprefix("exact ")
+    if name in _TABLES:
+        return cohorts.study(privacy=privacy, **_TABLES[name])
+    model = dict(MODELS[name], kind=name)
+    tables = {key: model.pop(key) for key in ("features", "windows") if key in model}
+    tables = {key: table() if callable(table) else table for key, table in tables.items()}
+    return cohorts.study(privacy=privacy, model=model, **tables)
+
+
+def honest_ask(name, kind):
+    """The last such query that the study's own method asks; for a model's study, the first."""
+    return _asks(name)[kind]
+
+
+@cache
+def _asks(name):
+    study, asks = study_named(name), {}
+    records = _some(study, patients=8 if name in MODELS else 150, rows=1)
+    plan, answer = directly([split(study, records, SPLIT_KEY)] * 2, 0)
+    # What follows these takes long, and holds nothing new.
+    last = ("validation", "recalibration") if name in MODELS else ("folds",)
+    steps = pipeline.run(plan)
+    with suppress(StopIteration):
+        ask = next(steps)
+        while ask.phase not in last:
+            asks[type(ask.query)] = ask
+            ask = steps.send(answer(ask))
+    return asks | {type(ask.query): ask}
+
+
+@cache
+def record_sets(study):
+    """By the names in PAIRS. The extreme patient has many rows, which all pull one way, and some wild ones."""
+    wild = _some(study, patients=3, rows=1, seed=1)
+    extreme, blank = wild.take(np.array([0] * 12 + [1, 2])), wild.take(np.array([0]))
+    highest = [
+        feature.range[1] if feature.range else len(feature.levels) - 1 for feature in study.features.values()
+    ]
+    extreme.features[:12, : len(highest)], extreme.targets[:12] = highest, 1
+    blank.features[:], blank.targets[:] = np.nan, 0
+    others = _some(study, patients=3, rows=2)
+    people = {"others": [("other", others)], "extreme": [("extreme", extreme)], "blank": [("blank", blank)]}
+    people["others and extreme"] = people["others"] + people["extreme"]
+    sets = {name: _in_every_part(study, groups) for name, groups in people.items()}
+    return sets | {"nobody": sets["blank"].take(np.zeros(0, np.intp))}
+
+
+@cache
+def parts_of(study, part):
+    """Each record set's part. The extreme patient's rows come last, so that the others' random draws stay."""
+    parts = {name: split(study, records, SPLIT_KEY)[part] for name, records in record_sets(study).items()}
+    whole = parts["others and extreme"]
+    rows = np.bincount(whole.patient)[whole.patient]
+    return parts | {"others and extreme": whole.take(np.argsort(rows == rows.max(), kind="stable"))}
+
+
+def _some(study, *, patients, rows, seed=0):
+    """Hostile records, with at most so many rows a patient."""
+    random = np.random.default_rng(seed)
+    part = hostile_part(study, random, patients)
+    part = part.take(
+        np.flatnonzero(np.arange(len(part.patient)) - np.searchsorted(part.patient, part.patient) < rows)
+    )
+    arrays = {name: Stack.of(stack[:]) for name, stack in part.arrays.items()}
+    if study.task == "select":
+        arrays = {
+            name: Stack.of(random.integers(256, size=s[:].shape, dtype=np.uint8))
+            for name, s in arrays.items()
+        }
+    return Records(part.features, part.targets, pl.Series("patient", part.patient).cast(pl.String), arrays)
+
+
+def _in_every_part(study, groups):
+    pieces = []
+    for label, records in groups:
+        persons = records.persons() if label == "other" else np.zeros(len(records), np.intp)
+        for part in np.flatnonzero(study.data.split):
+            names = _names_in(study, PARTS[part], label)
+            pieces.append(replace(records, patients=names.gather(persons)))
+    return Records(
+        np.concatenate([piece.features for piece in pieces]),
+        np.concatenate([piece.targets for piece in pieces]),
+        pl.concat([piece.patients for piece in pieces]),
+        {name: Stack.joined([piece.arrays[name] for piece in pieces]) for name in pieces[0].arrays},
+    )
+
+
+def _names_in(study, part, label):
+    names = pl.Series("patient", [f"{label} {number}" for number in range(200)])
+    nothing = np.zeros((len(names), 0))
+    return names.filter(part_of_rows(study, Records(nothing, nothing, names), SPLIT_KEY) == PARTS.index(part))
