@@ -7,6 +7,7 @@ from confide.errors import ConfideError as ConfideError
 from confide.errors import RunError as RunError
 
 if TYPE_CHECKING:
+    from confide.api.audit import audit as audit
     from confide.api.checking import check as check
     from confide.api.comparing import compare as compare
     from confide.api.demo import demo as demo
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 # Each verb is imported on first use, so that `import confide` and the hub stay light.
 _VERBS = {
+    "audit": "audit",
     "check": "checking",
     "compare": "comparing",
     "daily": "sensing",

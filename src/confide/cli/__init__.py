@@ -15,6 +15,7 @@ COMMANDS = {
     "demo": "the whole job on bundled public data",
     "init": "draft a study from a file",
     "check": "validate and price a study, and check one site's data",
+    "audit": "attack a study with synthetic canaries, and measure its privacy loss",
     "fetch": "download the pretrained models that a study names",
     "simulate": "run a study with every party on this computer",
     "compare": "simulate several models on one study, and keep the best",

@@ -1,0 +1,26 @@
+"""Measuring a study's privacy claim on this installation."""
+
+from typing import Any
+
+import numpy as np
+
+from confide.api.studies import StudySource, runnable
+from confide.auditing.findings import no_claim
+from confide.auditing.sums import audit_sums
+from confide.auditing.vertical import audit_vertical
+from confide.sealing.streams import digest
+
+
+def audit(study: StudySource, *, seed: int | None = None) -> dict[str, Any]:
+    """Attack `study` with synthetic canaries. It reads no record, sends nothing and spends nothing.
+
+    The `verdict` is "passed", "failed", "incomplete" or "no claim". `lower_bound` is the ε that the attack shows
+    at the given `confidence`, and `at_fault` names the phases that took it past the claim, the worst first.
+    """
+    checked = runnable(study)
+    if checked.privacy.exact:
+        return no_claim(checked, "an exact study adds no noise, and trusts the lead")
+    if checked.task == "vertical_predict":
+        return no_claim(checked, "a vertical prediction reads no outcome, and its scores carry no noise")
+    random = np.random.default_rng(None if seed is None else int.from_bytes(digest("audit", str(seed))))
+    return (audit_vertical if checked.vertical else audit_sums)(checked, random)

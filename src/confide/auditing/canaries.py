@@ -1,0 +1,68 @@
+"""Synthetic patients at the edges of what a study accepts."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from confide.records.parts import PARTS, PartName, part_of_rows
+from confide.records.records import Records
+from confide.records.stack import Stack
+from confide.study import Study
+
+_ROWS, _ROWS_WITH_ARRAYS = 8, 2
+_LOUD = 5
+
+
+def widest(study: Study) -> Study:
+    """Of a study and its candidates, the one that takes the most arrays."""
+    return max((study, *(each for _, each in study.candidates)), key=lambda each: len(each.array_shapes))
+
+
+def extreme_patients(study: Study, count: int, random: np.random.Generator) -> Records:
+    """One row each, with every number and outcome at an end of its range.
+
+    The first two are negative and positive on every outcome, and the next two have no feature at all.
+    """
+    columns = [
+        random.choice(feature.range or len(feature.levels), count).astype(float)
+        for feature in study.features.values()
+    ]
+    vectors = [_LOUD * random.standard_normal((count, width)) for width in study.vectors.values()]
+    features = np.column_stack([np.zeros((count, 0)), *columns, *vectors])
+    features[2:4] = np.nan
+    outcomes = {name: random.integers(2, size=count) for name in study.outcomes}
+    targets = np.column_stack([outcomes[head.outcome] for head in study.heads]).astype(float)
+    targets[:4] = np.arange(4)[:count, None] % 2
+    arrays = {
+        name: Stack.of(_array(study, (count, *shape), random))
+        for name, shape in widest(study).array_shapes.items()
+    }
+    return Records(features, targets, _names(study, count), arrays)
+
+
+def _array(study: Study, shape: tuple[int, ...], random: np.random.Generator) -> NDArray[np.generic]:
+    if study.task == "select":
+        return np.packbits(random.random((shape[0], len(study.code_set.candidates))) < 0.5, axis=1)
+    # Tokens are whole numbers from 0 up, and any other array takes those too.
+    return np.abs(_LOUD * random.standard_normal(shape, np.float32)).round()
+
+
+def _names(study: Study, count: int) -> pl.Series | None:
+    return pl.int_range(count, eager=True).cast(pl.String) if study.data.patient else None
+
+
+def planted(study: Study, canary: Records, copies: int, part: PartName, split_key: bytes) -> Records:
+    """Copies of a one-row `canary`, of which `copies` fall into `part`. Each repeats its row, if it can have many."""
+    index = PARTS.index(part)
+    tried, places = math.ceil(copies / study.data.split[index]), np.zeros(0, np.intp)
+    while len(places) < copies:
+        tried *= 2
+        crowd = replace(canary.take(np.zeros(tried, np.intp)), patients=_names(study, tried))
+        places = np.flatnonzero(part_of_rows(study, crowd, split_key) == index)[:copies]
+    if study.data.patient:
+        return crowd.take(np.repeat(places, _ROWS_WITH_ARRAYS if canary.arrays else _ROWS))
+    # Equal rows fall into a part by their number, so those in between stay, in the other parts.
+    return crowd.take(np.arange(places[-1] + 1))

@@ -1,0 +1,67 @@
+"""What an honest lead would ask in each phase, found by running the study's task on synthetic records."""
+
+from collections import defaultdict
+from contextlib import suppress
+
+import numpy as np
+import torch
+
+from confide.auditing.attack import noiseless
+from confide.auditing.canaries import extreme_patients, widest
+from confide.auditing.coalition import batches_for, sites_for
+from confide.methods.pipeline import schedule_of, task_of
+from confide.methods.steps import Ask, Plan, Total
+from confide.privacy.randomness import Randomness
+from confide.records.encoding import Encoding
+from confide.records.parts import split
+from confide.records.transform import Transform
+from confide.results.predictor import Predictor, build, trainable
+from confide.results.result import Result
+from confide.study import Study
+
+_PATIENTS, _PATIENTS_WITH_ARRAYS = 200, 8
+# Each patient stands for this many, so that the lead skips no phase for want of patients.
+_WEIGHT = 100
+
+
+def rehearse(study: Study, random: np.random.Generator) -> dict[str, list[Ask]]:
+    """By phase, the first ask for each candidate. A phase that the run never reached has none."""
+    # A regression needs more patients than terms.
+    few = _PATIENTS + (5 * Encoding(study).width if study.task == "regress" else 0)
+    records = extreme_patients(study, _PATIENTS_WITH_ARRAYS if widest(study).array_shapes else few, random)
+    part = max(split(study, records, random.bytes(32)).values(), key=lambda each: each.patients)
+    plan = Plan(schedule_of(study), tuple(map(str, range(sites_for(study)))), int(random.integers(2**32)))
+    if study.task in ("validate", "transfer"):
+        plan.saved = _untrained(study)
+    found: dict[str, dict[int | None, Ask]] = defaultdict(dict)
+    steps, draws = task_of(study).run(plan), Randomness(random.bytes(32))
+    with suppress(StopIteration):
+        ask = next(steps)
+        found[ask.phase][ask.candidate] = ask
+        while found.keys() < plan.schedule.phases.keys():
+            # The audit's own rate, so that the noise is calibrated only once.
+            plan.batches, cohort = batches_for(study), ask.cohort(study, plan.sites)
+            values = noiseless(ask, part, draws) * len(cohort) * (_WEIGHT if ask.query.one_step else 1)
+            ask = steps.send(Total(values, 1.0, cohort))
+            found[ask.phase].setdefault(ask.candidate, ask)
+    return {phase: list(asks.values()) for phase, asks in found.items()}
+
+
+def _untrained(study: Study) -> Result:
+    """Stands in for the saved model, which a lead may choose freely."""
+    columns, heads, axes = Encoding(study).width, len(study.heads), study.preprocessing.pca
+    transform = Transform(
+        centre=np.zeros(columns),
+        scale=np.ones(columns),
+        limit=2.0,
+        basis=np.eye(columns, axes) if axes else None,
+    )
+    weights = torch.nn.utils.parameters_to_vector(trainable(build(study, transform.width, 1.0)))
+    predictor = Predictor(
+        transform=transform,
+        capacity=1.0,
+        weights=weights.detach().numpy(),
+        slope=np.ones(heads),
+        offset=np.zeros(heads),
+    )
+    return Result(study, predictor, {})
