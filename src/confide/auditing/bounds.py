@@ -23,9 +23,10 @@ def least_mean(differences: Vector, step: float, risk: float) -> float:
 
 
 def most_noise(draws: NDArray[np.float64], risk: float) -> float:
-    """The χ² bound on the standard deviation that the columns share."""
-    squares = np.square(draws - draws.mean(axis=0)).sum()
-    return math.sqrt(squares / stats.chi2.ppf(risk, draws[1:].size))
+    """The χ² bound on the standard deviation that the columns share. One that never varies is no draw."""
+    varying = draws[:, np.ptp(draws, axis=0) > 0]
+    squares = np.square(varying - varying.mean(axis=0)).sum()
+    return math.sqrt(squares / stats.chi2.ppf(risk, varying[1:].size)) if squares else 0.0
 
 
 def epsilon_of(mu: float, delta: float) -> float:
@@ -41,6 +42,8 @@ def least_epsilon_of_guesses(
     truth: NDArray[np.bool_], said: NDArray[np.bool_], delta: float, risk: float
 ) -> float:
     """From Clopper-Pearson bounds on how often a yes is said of a yes, and of a no."""
+    if truth.all() or not truth.any():
+        return 0.0
     hits, false_alarms = (
         stats.binomtest(int(own.sum()), len(own)).proportion_ci(1 - risk)
         for own in (said[truth], said[~truth])

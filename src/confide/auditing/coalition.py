@@ -28,8 +28,9 @@ def batches_for(study: Study) -> int:
 
 
 def sites_for(study: Study) -> int:
-    """The colluders and at least two more, so that the noise is split."""
-    return max(3, study.privacy.colluding_sites + 2, study.training.min_sites or 0)
+    """The colluders and two more, so that the noise is split. A third makes it plainer if local steps split it."""
+    summed = any(not (phase.query.one_step or phase.alone) for phase in schedule_of(study).phases.values())
+    return max(3, study.privacy.colluding_sites + 2 + summed, study.training.min_sites or 0)
 
 
 class Coalition:

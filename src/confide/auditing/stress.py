@@ -30,6 +30,7 @@ def _one_count(codes: NDArray[Any]) -> NDArray[Any]:
 # Every row reaches its limit, and local steps are too short to change the canary's gradient.
 _TIGHT: Edits = {
     **dict.fromkeys(("clip", "radius", "unit", "step_size", "pull"), LOWEST),
+    "frozen": lambda old: None,
     "tried_cut": _filled(LARGEST_VALUE),
 }
 # The model's answer no longer depends on the row, and a tally spends all of its bound on one count.

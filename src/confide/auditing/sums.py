@@ -27,7 +27,6 @@ from confide.study import Study
 from confide.values import Vector
 
 # n canaries show at most n times the μ of one, in any release. So many are planted, and the shift is divided.
-# Arrays are slow to score, and it takes more canaries to even out a sample.
 _COPIES, _COPIES_WITH_ARRAYS, _SAMPLED_WITH_ARRAYS = 256, 16, 64
 # A phase with the whole budget would get this many more pairs of totals, and this many noisy values.
 _FEWEST_PAIRS, _MORE_PAIRS, _NOISY_VALUES = 6, 14, 300
@@ -81,10 +80,7 @@ def _measure(
     random: np.random.Generator,
 ) -> dict[str, tuple[int, float]]:
     """By phase: how many releases one approval gives, and a lower bound on their μ together."""
-    secret, copies = random.bytes(32), _COPIES
-    if widest(study).array_shapes:
-        one_step = all(own[0].query.one_step for own in asks.values())
-        copies = _COPIES_WITH_ARRAYS if one_step else _SAMPLED_WITH_ARRAYS
+    secret, copies = random.bytes(32), _copies(study, asks)
     # Twins with the same secret draw the same noise, so it cancels between them, and few pairs show the shift.
     absent = Coalition(study, extreme_patients(study, 0, random), secret)
     canary, probes = aim(study, part, asks, absent.split_key, random)
@@ -101,6 +97,14 @@ def _measure(
         phase: (count, math.sqrt(count) * _least_mu(shown[phase], hidden[phase], copies, risk))
         for phase, count in _count_releases(study, absent, probes).items()
     }
+
+
+def _copies(study: Study, asks: Mapping[str, list[Ask]]) -> int:
+    """Arrays are slow to score. It takes more canaries to even out a sample, and to show through more noise."""
+    sampled = not all(own[0].query.one_step for own in asks.values())
+    with_arrays = _SAMPLED_WITH_ARRAYS if sampled else _COPIES_WITH_ARRAYS
+    usual = with_arrays if widest(study).array_shapes else _COPIES
+    return round(usual / np.clip(study.privacy.epsilon, 0.1, 1))
 
 
 def _draw(
@@ -136,5 +140,5 @@ def _least_mu(shown: _Totals, hidden: _Totals, copies: int, risk: float) -> floa
     differences = np.subtract(shown.along, hidden.along[: len(shown.along)])
     shift = bounds.least_mean(differences, shown.step, risk) / copies
     # All values together bound the noise closely. The second bound is for noise that misses the canary's values.
-    noise = min(bounds.most_noise(np.array(draws), risk) for draws in (hidden.values, hidden.along))
+    noise = min(bounds.most_noise(np.vstack(draws), risk) for draws in (hidden.values, hidden.along))
     return shift / max(noise, shift / bounds.MOST_MU) if shift > 0 else 0.0

@@ -35,10 +35,11 @@ def _show_phases(findings: dict[str, Any]) -> None:
 
     console.print(
         f"{findings['study']} claims ε = {findings['epsilon']:g}, δ = {findings['delta']:g}. Synthetic canaries "
-        f"show these lower bounds, with {findings['confidence']:.2%} confidence in all of them together:"
+        f"show these lower bounds, with {findings['confidence']:.2%} confidence in all of them together. "
+        "Planned and measured are shares of a patient's budget."
     )
     show_table(
-        ("Phase", "Patients", "Releases", "Share of the budget", "Share measured", "ε alone"),
+        ("Phase", "Patients", "Releases", "Planned", "Measured", "ε alone"),
         [
             (
                 each["phase"],

@@ -1,0 +1,162 @@
+"""The audit passes the sound build with a bound near the claim, and fails it once a fault is planted."""
+
+import json
+import math
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import cohorts
+from support.faults import CLAIM, FAULTS, TASK_TABLES, less_noise, method_study, task_study
+
+import confide
+from confide.auditing import sums
+from confide.cli import main
+from confide.methods import METHODS
+from confide.methods.pipeline import TASKS, schedule_of
+from confide.parties.ledger import Ledger
+from confide.queries.base import Query
+from confide.queries.selection import CodeSums
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+NO_TEST_PART = {"patient": "id", "split": [0.8, 0.2, 0]}
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    """Fewer totals, which only widens the intervals."""
+    monkeypatch.setattr(sums, "_NOISY_VALUES", 0)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_passes_with_a_bound_near_the_claim(method, hasty):
+    study = method_study(method, data=NO_TEST_PART, training={"method": method, "rounds": 4})
+    found = confide.audit(study, seed=0)
+    assert found["verdict"] == "passed"
+    assert 0.7 < found["parts"]["train"] < 1
+
+
+@pytest.mark.parametrize("task", sorted(TASK_TABLES.keys() - {"vertical"}))
+def test_every_task_passes_with_each_phase_counted(task, hasty):
+    study = task_study(task)
+    found = confide.audit(study, seed=0)
+    assert found["verdict"] == "passed"
+    assert 0.5 < found["lower_bound"] < 1
+    planned = {name: phase.releases for name, phase in schedule_of(study).phases.items()}
+    assert {each["phase"]: each["releases"] for each in found["phases"]} == planned
+
+
+def test_those_studies_hold_every_task_and_every_query_that_has_an_epsilon():
+    def kinds(base):
+        return {each for kind in base.__subclasses__() for each in (kind, *kinds(kind))}
+
+    studies = [*map(task_study, TASK_TABLES), *map(method_study, METHODS)]
+    asked = {phase.query for study in studies for phase in schedule_of(study).phases.values()}
+    ours = {kind for kind in kinds(Query) if kind.__module__.startswith("confide.")}
+    left = {kind.__name__ for kind in ours - asked if not kind.__abstractmethods__}
+    exact_only = {"FoldDigits", "Importance", "JointFit", "Trial"}
+    assert left == exact_only
+    assert TASKS.keys() - TASK_TABLES.keys() == {"vertical_predict"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "method"), [(name, method) for name, (_, methods) in FAULTS.items() for method in methods]
+)
+def test_a_planted_fault_takes_the_bound_past_the_claim(fault, method, hasty):
+    with FAULTS[fault][0]():
+        found = confide.audit(method_study(method, data=NO_TEST_PART), seed=1)
+    assert (found["verdict"], found["at_fault"][0]) == ("failed", "training")
+    assert found["lower_bound"] > 1.2
+
+
+def test_noise_cut_by_a_tenth_is_caught_and_the_bound_stays_below_the_truth():
+    with less_noise(0.9):
+        found = confide.audit(task_study("select"), seed=0)
+    # A tenth less noise turns ε = 1 into 1.123.
+    assert 1 < found["lower_bound"] < 1.123
+
+
+def test_noise_that_counts_on_the_colluders_is_caught(monkeypatch):
+    share = Query.site_noise
+    monkeypatch.setattr(Query, "site_noise", lambda q, terms: share(q, replace(terms, sites=terms.sites + 1)))
+    assert confide.audit(task_study("select"), seed=0)["verdict"] == "failed"
+
+
+def test_noise_that_misses_one_value_is_caught(monkeypatch):
+    answer = CodeSums.answer
+
+    def bare_count(query, part, terms, random):
+        return np.array([part.patients, *answer(query, part, terms, random)[1:]])
+
+    monkeypatch.setattr(CodeSums, "answer", bare_count)
+    monkeypatch.setattr(
+        CodeSums, "total", lambda q, part, random: np.eye(q.size(part.study))[0] * part.patients
+    )
+    assert confide.audit(task_study("select"), seed=0)["lower_bound"] > 100
+
+
+def test_a_gate_that_answers_too_often_is_caught(monkeypatch):
+    monkeypatch.setattr(Ledger, "releases", lambda ledger, approval: Counter())
+    found = confide.audit(task_study("select"), seed=0)
+    assert found["verdict"] == "failed"
+    assert found["phases"][0]["releases"] > 1
+
+
+def test_spare_releases_are_taken_and_stay_within_the_claim(hasty):
+    training = {"rounds": 2, "min_sites": 3}
+    study = cohorts.study(
+        data={"split": [1, 0, 0]}, privacy=CLAIM | {"colluding_sites": 2}, training=training
+    )
+    found = confide.audit(study, seed=0)
+    assert {each["phase"]: each["releases"] for each in found["phases"]}["training"] == 4
+    assert 0.8 < found["lower_bound"] < 1
+
+
+def test_a_phase_that_cannot_be_measured_is_listed_and_is_no_pass(monkeypatch):
+    monkeypatch.setattr(CodeSums, "total", lambda query, part, random: np.zeros(query.size(part.study)))
+    found = confide.audit(task_study("select"), seed=0)
+    assert found["verdict"] == "incomplete"
+    assert "`scores`" in found["message"]
+
+
+def test_a_seed_repeats_the_audit_and_no_seed_accuses():
+    found = [confide.audit(task_study("select"), seed=seed)["lower_bound"] for seed in (-1, -1, 2, 3)]
+    assert found[0] == found[1] != found[2]
+    assert max(found) < 1
+
+
+def test_randomised_response_is_measured_and_the_rest_of_a_vertical_study_is_listed(monkeypatch):
+    found = confide.audit(task_study("vertical"), seed=0)
+    assert found["verdict"] == "incomplete"
+    assert 0.9 < found["lower_bound"] < 1
+    monkeypatch.setattr("confide.parties.vertical.steps.flip_chance", lambda epsilon: 0.2)
+    assert confide.audit(task_study("vertical"), seed=0)["at_fault"] == ["people"]
+
+
+def test_an_exact_study_has_no_claim():
+    found = confide.audit(cohorts.study(privacy={"epsilon": math.inf}))
+    assert (found["verdict"], found["lower_bound"]) == ("no claim", None)
+
+
+def test_a_model_of_arrays_needs_no_files(hasty):
+    document = json.loads(confide.study.load_study(EXAMPLES / "motion.toml").canonical())
+    document["data"]["split"] = [1, 0, 0]
+    found = confide.audit(document | {"privacy": CLAIM, "training": {"rounds": 2}}, seed=0)
+    assert found["verdict"] == "passed"
+    assert found["lower_bound"] > 0.7
+
+
+def test_the_command_prints_the_bound_and_exits_with_1_on_a_fault(capsys, caplog, hasty):
+    command = ["audit", str(EXAMPLES / "nhanes-validation.toml"), "--seed", "0"]
+    assert main(command) == 0
+    assert "The audit passed" in capsys.readouterr().out
+    with less_noise():
+        assert main([*command, "--json"]) == 1
+    printed = capsys.readouterr()
+    found = json.loads(printed.out)
+    assert found["lower_bound"] > found["epsilon"] == 1
+    assert "FAILED" in printed.err
+    assert f"`{found['at_fault'][0]}`" in printed.err
+    assert not caplog.records

@@ -1,0 +1,73 @@
+"""Faults to plant in the real release path, and small studies to audit."""
+
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+
+from confide.parties.site import Site
+from confide.privacy.clipping import Engine
+from confide.privacy.randomness import Randomness
+from confide.queries.base import Query
+from confide.queries.local_training import LocalTraining
+from support.cohorts import DOCUMENT, TWO_OUTCOMES, study
+
+CLAIM = {"epsilon": 1.0, "delta": 1e-5}
+BANDS = {"instrument": "phq9", "items": [f"q{item}" for item in range(9)], "kind": "bands"}
+# With the methods, they hold every query that a study with an ε can ask.
+TASK_TABLES = {
+    "compare": {"compare": {"models": ["logistic", "forest"]}},
+    "compare_sites": {"preprocessing": {"balance": "smote"}},
+    "describe": {},
+    "regress": {},
+    "select": {"features": {"codes": {"kind": "codes", "ranges": [[1, 300]]}}},
+    "train": {"preprocessing": {"input_noise": 0.1, "pca": 3}, "cross_validation": {"folds": 2}},
+    "transfer": {},
+    "validate": {"outcomes": {**TWO_OUTCOMES, "severity": BANDS}, "report": {"subgroups": ["ward"]}},
+    "vertical": {"vertical": {"outcome_site": "a", "sites": {"a": [], "b": list(DOCUMENT["features"])}}},
+}
+
+
+def task_study(task, **tables):
+    return study(**{"task": task, "privacy": CLAIM, **TASK_TABLES[task], **tables})
+
+
+def method_study(method, **tables):
+    return study(**{"privacy": CLAIM, "training": {"method": method}, **tables})
+
+
+def less_noise(share=0.5):
+    """In the generator, so that every figure which the code states of its noise stays as it was."""
+    normal = Randomness.normal
+    return mock.patch.object(Randomness, "normal", lambda self, size: share * normal(self, size))
+
+
+def no_clipping():
+    clipped_sum = Engine.clipped_sum
+
+    def unclipped(self, batch, *rows):
+        return clipped_sum(self, batch._replace(limits=np.full(len(batch.limits), np.inf)), *rows)
+
+    return mock.patch.object(Engine, "clipped_sum", unclipped)
+
+
+def rows_as_patients():
+    approve = Site.approve
+
+    def forgetful(self, proposal, read):
+        return approve(self, proposal, lambda: replace(read(), patients=None))
+
+    return mock.patch.object(Site, "approve", forgetful)
+
+
+def split_local_noise():
+    return mock.patch.object(LocalTraining, "site_noise", Query.site_noise)
+
+
+# Each fault, with the methods that it can harm.
+FAULTS = {
+    "halved noise": (less_noise, ("fedsgd", "fedavg")),
+    "missing clipping": (no_clipping, ("fedsgd", "fedavg")),
+    "rows counted as patients": (rows_as_patients, ("fedsgd", "fedavg")),
+    "noise split under local steps": (split_local_noise, ("fedavg",)),
+}
