@@ -32,8 +32,7 @@ def hasty(monkeypatch):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_passes_with_a_bound_near_the_claim(method, hasty):
-    study = method_study(method, data=NO_TEST_PART, training={"method": method, "rounds": 4})
-    found = confide.audit(study, seed=0)
+    found = confide.audit(method_study(method, data=NO_TEST_PART), seed=0)
     assert found["verdict"] == "passed"
     assert 0.7 < found["parts"]["train"] < 1
 
@@ -55,7 +54,7 @@ def test_those_studies_hold_every_task_and_every_query_that_has_an_epsilon():
     studies = [*map(task_study, TASK_TABLES), *map(method_study, METHODS)]
     asked = {phase.query for study in studies for phase in schedule_of(study).phases.values()}
     ours = {kind for kind in kinds(Query) if kind.__module__.startswith("confide.")}
-    left = {kind.__name__ for kind in ours - asked if not kind.__abstractmethods__}
+    left = {kind.__name__ for kind in ours - asked if not kind.__subclasses__()}
     exact_only = {"FoldDigits", "Importance", "JointFit", "Trial"}
     assert left == exact_only
     assert TASKS.keys() - TASK_TABLES.keys() == {"vertical_predict"}

@@ -23,7 +23,10 @@ TASK_TABLES = {
     "select": {"features": {"codes": {"kind": "codes", "ranges": [[1, 300]]}}},
     "train": {"preprocessing": {"input_noise": 0.1, "pca": 3}, "cross_validation": {"folds": 2}},
     "transfer": {},
-    "validate": {"outcomes": {**TWO_OUTCOMES, "severity": BANDS}, "report": {"subgroups": ["ward"]}},
+    "validate": {
+        "outcomes": {**TWO_OUTCOMES, "severity": BANDS},
+        "report": {"subgroups": ["ward"], "patterns": True},
+    },
     "vertical": {"vertical": {"outcome_site": "a", "sites": {"a": [], "b": list(DOCUMENT["features"])}}},
 }
 

@@ -68,7 +68,7 @@ def stressed(query: Query, study: Study) -> Iterator[Query]:
 
 
 def _edited(value: V, edits: Edits) -> V:
-    changes = {}
+    changes: dict[str, Any] = {}
     for name, field in type(value).model_fields.items():
         old = getattr(value, name)
         if isinstance(old, Value):

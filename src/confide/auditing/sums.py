@@ -104,7 +104,7 @@ def _copies(study: Study, asks: Mapping[str, list[Ask]]) -> int:
     sampled = not all(own[0].query.one_step for own in asks.values())
     with_arrays = _SAMPLED_WITH_ARRAYS if sampled else _COPIES_WITH_ARRAYS
     usual = with_arrays if widest(study).array_shapes else _COPIES
-    return round(usual / np.clip(study.privacy.epsilon, 0.1, 1))
+    return round(usual / min(1, max(0.1, study.privacy.epsilon)))
 
 
 def _draw(
