@@ -1,8 +1,11 @@
 """One step a round, on all patients. The sites share the noise."""
 
+import math
+
 from confide.errors import ConfideError
 from confide.methods.method import TRAINING_SHARE, Method
 from confide.methods.optimizer import Optimizer
+from confide.methods.relevance import Relevance
 from confide.methods.rounds import Rounds
 from confide.methods.schedule import Phase
 from confide.methods.start import Start
@@ -18,12 +21,14 @@ def _phase(study: Study) -> Phase:
 
 def _train(plan: Plan, start: Start, rounds: Rounds) -> Steps[None]:
     weights, optimizer = start.weights, Optimizer(start, rounds.count, plan.study.training.learning_rate)
+    relevance = Relevance(plan.study, start)
     for _ in range(rounds.count):
         total = yield Ask(
             "training", Gradient(predictor=start.at(weights), balance=start.balance, clip=start.clip)
         )
-        weights = optimizer.apply(weights, total.values / (start.mass * len(total.sites) / start.sites))
-        yield from rounds.finish(weights)
+        mass = start.mass * len(total.sites) / start.sites
+        weights = optimizer.apply(weights, total.values / mass)
+        yield from rounds.finish(relevance.sift(weights, total.noise / mass / math.sqrt(rounds.count)))
 
 
 def _check(study: Study) -> None:

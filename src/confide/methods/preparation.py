@@ -99,7 +99,8 @@ def prepare(plan: Plan, *, noise: float) -> Steps[Prepared]:
     signal = evidence / noise if noise else math.inf
     limit = float(np.interp(signal, (150, 1500), (2, 5)))
     of_vector = scaling.vector_variance(study, count.weight, preconditioned=plan.has("second moment"))
-    transform, row_norm = scaling.standardising(study, sums.columns, sums.squares, blur, limit, of_vector)
+    transform, variances = scaling.standardising(study, sums.columns, sums.squares, blur, limit, of_vector)
+    row_norm = math.sqrt(max(1, variances.sum()))
 
     if plan.has("second moment"):
         query = SecondMoment(transform=transform, radius=1.2 * row_norm)
@@ -108,7 +109,7 @@ def prepare(plan: Plan, *, noise: float) -> Steps[Prepared]:
         products = symmetric(mean(total.values, total.sites), transform.width) * query.radius**2
         measured = products, entry_noise, study.preprocessing.pca
         basis, row_norm = (
-            scaling.taming(*measured, row_norm) if study.vectors else scaling.whitening(*measured)
+            scaling.taming(*measured, row_norm) if study.vectors else scaling.whitening(*measured, variances)
         )
         transform = transform.but(basis=basis)
 

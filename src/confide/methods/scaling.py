@@ -14,11 +14,30 @@ _RIDGE = 0.1
 # A rare level is scaled like an even one. Magnifying it would magnify only noise.
 _LEVEL_VARIANCE = 0.25
 _VECTOR_VARIANCE, _ROWS_A_VARIANCE = 24, 600
+# What is expected before any release, for noisy means to be drawn toward. Each doubt is a standard deviation.
+_CENTRE_DOUBT, _USUAL_SPREAD, _SPREAD_DOUBT, _CORRELATION_DOUBT = 0.35, 0.15, 0.14, 0.2
+# Where the correlations are unknown, one axis may hold this share of the variance. Steps must not overshoot on it.
+_BLIND_RIDGE = 0.4
+# The most that noise adds to a number's spread. More would let levels drown the numbers.
+_MOST_PADDING = 0.05
 
 
 def significant(shares: Vector, blur: float) -> Vector:
     """Shares of missing values, taken as none unless they stand out of the noise, `blur`."""
     return np.where(shares > 2 * blur, shares, 0).clip(max=1)
+
+
+def _trust(doubt: float, blur: Vector | float) -> Vector | float:
+    """How far to go from what was expected toward what was measured."""
+    return doubt**2 / (doubt**2 + blur**2)
+
+
+def _level_shares(measured: Vector, blur: float) -> Vector:
+    """They add up to the share that is not missing, and are even unless they stand out of the noise."""
+    even = 1 / len(measured)
+    absent = significant(1 - measured.sum(), blur * math.sqrt(len(measured)))
+    trust = _trust(math.sqrt(0.4 * even), blur)
+    return np.asarray((1 - absent) * even + (measured - measured.mean()) * trust).clip(0, 1)
 
 
 def vector_variance(study: Study, rows: float, *, preconditioned: bool) -> float:
@@ -34,19 +53,23 @@ def vector_variance(study: Study, rows: float, *, preconditioned: bool) -> float
 
 def standardising(
     study: Study, means: Vector, squares: Vector, blur: float, limit: float, of_vector: float = 1
-) -> tuple[Transform, float]:
-    """From the means of `Moments`: the transform, and the typical norm of a row that it gives."""
+) -> tuple[Transform, Vector]:
+    """From the means of `Moments`: the transform, and the variance of each column that it gives."""
     numbers = np.array(Encoding(study).numbers, np.intp)
     centre = means.clip(0, 1)
+    for name, span in Encoding(study).columns.items():
+        if study.features[name].levels:
+            centre[span] = _level_shares(means[span], blur)
     centre[numbers + 1] = significant(means[numbers + 1], blur)
     variance = centre * (1 - centre)
     scale = (variance + max(_LEVEL_VARIANCE, blur)) ** -0.5
     scale[numbers + 1] *= variance[numbers + 1] > 0
 
     present = (1 - centre[numbers + 1]).clip(min=max(2 * blur, 1e-6))
-    centre[numbers] = (means[numbers] / present).clip(-1, 1)
+    centre[numbers] = (means[numbers] / present * _trust(_CENTRE_DOUBT, blur / present)).clip(-1, 1)
     spread = ((squares[: len(numbers)] / present + 1) / 2 - centre[numbers] ** 2).clip(0, 1)
-    scale[numbers] = (spread + np.maximum(1e-8, blur / present)) ** -0.5
+    spread += (_USUAL_SPREAD - spread) * (1 - _trust(_SPREAD_DOUBT, blur / present))
+    scale[numbers] = (spread + (blur / present).clip(1e-8, _MOST_PADDING)) ** -0.5
     variance[numbers] = spread * present.clip(max=1)
     for span, square in zip(Encoding(study).vectors.values(), squares[len(numbers) :], strict=True):
         width, absent = int(span.stop - span.start), float(significant(means[span.stop], blur))
@@ -62,7 +85,7 @@ def standardising(
             math.sqrt(min(width, of_vector) / whole),
             whole * min(share, 1) / width,
         )
-    return Transform(centre=centre, scale=scale, limit=limit), math.sqrt(max(1, variance @ scale**2))
+    return Transform(centre=centre, scale=scale, limit=limit), variance * scale**2
 
 
 def taming(
@@ -85,12 +108,15 @@ def _leading(moment: NDArray[np.float64], components: int | None) -> tuple[Vecto
 
 
 def whitening(
-    moment: NDArray[np.float64], noise: float, components: int | None
+    moment: NDArray[np.float64], noise: float, components: int | None, variances: Vector
 ) -> tuple[NDArray[np.float64], float]:
     """The leading axes, each scaled to even out its spread, and the typical norm of a projected row."""
-    spreads, axes = _leading(moment, components)
+    # A moment that is mostly noise would turn the rows at random. PCA has nothing else to go by.
+    trust = 1 if components else _trust(_CORRELATION_DOUBT, noise)
+    spreads, axes = _leading(trust * moment + (1 - trust) * np.diag(variances), components)
+    blind = (1 - trust) ** 2 * _BLIND_RIDGE * variances.sum()
     # Noise alone gives eigenvalues up to this, so nothing smaller may be magnified.
-    ridge = _RIDGE + noise * math.sqrt(2 * len(moment))
+    ridge = _RIDGE + trust * noise * math.sqrt(2 * len(moment)) + blind
     basis = axes / np.sqrt(spreads + ridge)
     # Without PCA, turn back: each input then stays close to one feature.
     return basis if components else basis @ axes.T, math.sqrt(max(0.25, (spreads / (spreads + ridge)).sum()))

@@ -27,7 +27,8 @@ class Start:
     """The first model, and what a method needs to size its steps.
 
     A summed gradient of `sites` sites, divided by `mass`, is a mean gradient. Divided by `curvature` too, it
-    is about a Newton step, since the inputs are whitened. `hidden` marks the weights off the linear path.
+    is about a Newton step, since the inputs are whitened. `linear` has the places of each head's weights on the
+    linear path, and `hidden` marks the weights off it.
     """
 
     predictor: Predictor
@@ -37,6 +38,7 @@ class Start:
     curvature: float
     signal: float
     sites: int
+    linear: NDArray[np.intp]
     hidden: NDArray[np.bool_]
     tied: NDArray[np.intp]
     pace: float
@@ -90,6 +92,7 @@ def starting_point(plan: Plan, prepared: Prepared) -> Start:
         curvature=max(module.curvature, float((1 / (2 + 2 * np.cosh(intercept))).max())),
         signal=prepared.signal,
         sites=prepared.sites,
+        linear=places[module.linear.weight].reshape(heads, -1).numpy(),
         hidden=np.concatenate(
             [np.full(parameter.numel(), parameter not in linear) for parameter in parameters]
         ),
