@@ -11,11 +11,11 @@ CRASHING = str(Path(__file__).with_name("crashing.py"))
 GIVE_UP_SECONDS = 180
 
 
-def until(condition):
+def until(condition, every=0.05):
     deadline = time.monotonic() + GIVE_UP_SECONDS
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
+        time.sleep(every)
 
 
 def logged(consortium, name):

@@ -1,0 +1,40 @@
+"""Studies on loopback while their parties are killed at random. It fails if anything is lost or charged twice."""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from confide.api.loopback import Loopback
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from network.soak import soak
+from parties.world import write_sites
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--studies", type=int, default=20)
+    parser.add_argument("--kills", type=int, default=3, help="in each study")
+    parser.add_argument("--seed", type=int, default=1)
+    options, began = parser.parse_args(), time.perf_counter()
+
+    def report(kind, killed):
+        print(f"{kind}: whole after killing {', '.join(killed) or 'nobody'}", flush=True)
+
+    with (
+        TemporaryDirectory() as scratch,
+        Loopback(Path(scratch), write_sites(Path(scratch)), patient="id", epsilon=100.0) as consortium,
+    ):
+        consortium.start()
+        kills = soak(consortium, options.studies, options.seed, options.kills, report)
+    by_party = ", ".join(f"{party} {count}" for party, count in sorted(kills.items()))
+    print(
+        f"{options.studies} studies on synthetic records, {kills.total()} kills ({by_party}), "
+        f"{time.perf_counter() - began:.0f} s: nothing lost, nothing charged twice."
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+"""One study after another on loopback, while the hub, the sites and the lead are killed at random."""
+
+import json
+import math
+import random
+import signal
+import tomllib
+from collections import Counter
+from itertools import cycle, islice
+
+import tomli_w
+from network.processes import logged, start_lead, until
+from parties.world import write_study
+
+import confide
+from confide.results.result import FILES
+
+# Batches hold a whole site, since a smaller sampling rate would follow a noisy count, and differ between runs.
+LOCAL = {"rounds": 4, "batch_size": 10_000}
+KINDS = {
+    "fedasync": {"training": {"method": "fedasync", **LOCAL}},
+    "exact regression": {"task": "regress", "privacy": {"epsilon": math.inf}, "model": {}, "training": {}},
+    "fedavg": {"training": {"method": "fedavg", **LOCAL}},
+    "forest": {"model": {"kind": "forest", "trees": 5}, "training": {}},
+    "fedsgd": {},
+}
+
+
+def soak(consortium, studies, seed, kills_a_study=2, on_study=lambda kind, killed: None):
+    """Raises AssertionError at the first thing lost or charged twice. Returns the kills, by party."""
+    chance, undisturbed, kills = random.Random(seed), {}, Counter()
+    for steward in consortium.stewards.values():
+        steward.policy(exact_studies=["exact regression"])
+    victims = _victims(consortium, chance)
+    for kind in islice(cycle(KINDS), studies):
+        if kind not in undisturbed:
+            undisturbed[kind] = _run_undisturbed(consortium, kind)
+        study = _approved(consortium, kind)
+        # A moment is a number of releases at one site. The last two fall on saving and on delivering.
+        last = sum(undisturbed[kind]["charges"].values())
+        moments = sorted(chance.choice([*range(last + 1), last, math.inf]) for _ in range(kills_a_study))
+        killed = _run_through_kills(consortium, study, [(moment, next(victims)) for moment in moments], chance)
+        _check(consortium, study.with_suffix(""), undisturbed[kind])
+        kills.update(killed)
+        on_study(kind, killed)
+    return kills
+
+
+def _victims(consortium, chance):
+    parties = ["hub", "lead", "lead", *consortium.stewards]
+    while True:
+        yield from chance.sample(parties, len(parties))
+
+
+def _approved(consortium, kind):
+    study = write_study(consortium.folder, name=kind)
+    document = tomllib.loads(study.read_text("utf-8")) | KINDS[kind]
+    study.write_text(tomli_w.dumps(document), "utf-8")
+    consortium.approve(study)
+    return study
+
+
+def _run_undisturbed(consortium, kind):
+    study = _approved(consortium, kind)
+    result = confide.run(study, out=study.with_suffix(""), home=consortium.lead.home.path)
+    charges = [_charges(steward) for steward in consortium.stewards.values()]
+    return {"charges": max(charges, key=Counter.total), "result": result}
+
+
+def _run_through_kills(consortium, study, plan, chance):
+    """A killed party is started again with the same command. So is the lead, unless its run was over."""
+    out, killed = study.with_suffix(""), []
+    ledger = chance.choice(list(consortium.stewards.values())).ledger
+    number = ledger.approvals()[-1].id
+
+    def has_ended():
+        for name, process in consortium.processes.items():
+            assert process.poll() is None or (name, process.returncode) == ("lead", 0), logged(consortium, name)
+        return consortium.processes["lead"].returncode == 0
+
+    def has_come(moment):
+        started = ledger.approvals(id=number)[0].run and ledger.releases(number).total() >= moment
+        return started or (out / FILES[0]).exists() or has_ended()
+
+    start_lead(consortium, study)
+    for moment, victim in plan:
+        until(lambda: has_come(moment), every=0.003)  # noqa: B023
+        process = consortium.processes[victim]
+        if has_ended():
+            break
+        consortium.kill(victim)
+        killed += [victim] if process.returncode == -signal.SIGKILL else []
+        if victim != "lead":
+            consortium.start(victim)
+        elif any(consortium.lead.home.path.glob("runs/*.sqlite")):
+            start_lead(consortium, study)
+        else:
+            return killed
+    until(has_ended)
+    consortium.kill("lead")
+    return killed
+
+
+def _charges(steward):
+    """How often the latest study was charged for each kind of release."""
+    number, charges = steward.ledger.approvals()[-1].id, Counter()
+    for entry in steward.ledger.entries():
+        if (entry["approval"], entry["action"]) == (number, "released"):
+            details = json.loads(entry["details"])
+            charges[entry["phase"], details["part"], details["sites"], json.dumps(details["event"])] += 1
+    return charges
+
+
+def _check(consortium, out, undisturbed):
+    result, earlier = confide.load(out), undisturbed["result"]
+    assert not any(consortium.lead.home.path.glob("runs/*")), "the lead has kept a run's keys"
+    if result.study.privacy.exact:
+        assert result.files() == earlier.files()
+    for name, steward in consortium.stewards.items():
+        standings = steward.studies()
+        assert {standing["state"] for standing in standings[-2:]} == {"finished"}, name
+        for file in FILES:
+            assert (standings[-1]["result"] / file).read_bytes() == (out / file).read_bytes(), (name, file)
+        charges, usual = _charges(steward), undisturbed["charges"]
+        if result.study.training.method == "fedasync":
+            # By design it asks a straggler less often, and a killed site is one.
+            (training,) = (release for release in usual if release[0] == "training")
+            assert 1 <= charges[training] <= LOCAL["rounds"], name
+            charges[training] = usual[training]
+        assert charges == usual, (name, charges, usual)
+        assert 0 < standings[-1]["epsilon_spent"] <= standings[-1]["epsilon"], name
+        steward.verify()
+        assert not any(steward.home.path.glob("records/*")), f"{name} has kept a copy of its records"
+        assert not any(steward.home.path.glob("results/.*")), f"{name} has kept half a result"
+    assert not any(out.parent.glob(f".{out.name}.*")), "the lead has kept half a result"
