@@ -3,19 +3,40 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_LONGEST_LINE = 1500
+# No-break spaces, and the joiners that Persian, Indic scripts and emoji need.
+_HARMLESS = dict.fromkeys(map(ord, "\u00a0\u202f\u3000\u200c\u200d"), " ")
+
 
 class ConfideError(Exception):
-    """A mistake that the user can mend. Its message names the place, the cause and the mend."""
+    """A mistake that the user can mend. Its message names the place, the cause and the mend.
+
+    It may quote a file that another party wrote, so long lines are cut and control characters are spelled out.
+    """
+
+    def __init__(self, message: str) -> None:
+        super().__init__("\n".join(map(_fit_to_print, message.split("\n"))))
 
 
 class RunError(ConfideError):
     """A run that stopped through no mistake in the command: a refusal, or a total that failed its check."""
 
 
+def printable(text: str) -> bool:
+    """Whether `text` is one line that cannot redraw a terminal."""
+    return text.translate(_HARMLESS).isprintable()
+
+
+def _fit_to_print(line: str) -> str:
+    if len(line) > _LONGEST_LINE:
+        line = f"{line[: _LONGEST_LINE // 3]} … {line[-_LONGEST_LINE // 3 :]}"
+    return line if printable(line) else "".join(c if printable(c) else ascii(c)[1:-1] for c in line)
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that suggests the closest known name, or lists some when none is close."""
     names = {option.casefold(): option for option in known}
-    if close := get_close_matches(name.casefold(), names, n=1):
+    if close := get_close_matches(name[:_LONGEST_LINE].casefold(), names, n=1):
         return f"Did you mean `{names[close[0]]}`?"
     listed = ", ".join(f"`{option}`" for option in list(names.values())[:12])
     return f"Choose from {listed}{', …' if len(names) > 12 else '.'}"

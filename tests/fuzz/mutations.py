@@ -22,8 +22,36 @@ def nested(depth, wrap=lambda inner: [inner]):
 
 NUMBERS = [0, 1, -1, 2, 255, 10**4, 10**6, 2**31, 2**63, -(2**63), 10**30, 10**400]
 NUMBERS += [0.0, 0.5, -0.5, 5e-324, 1e-300, 1e-12, 1e15, 1e308, math.inf, -math.inf, math.nan]
-TEXTS = ["", " ", "a", "1", "nan", "a\0b", "\x1b[2J", "a\nb", "\u202e", "\ud800", "../..", "é" * 400, "a" * 50_000]
-SHAPES = [True, False, None, [], [[]], [1], [0, 0], [1, "a"], ["a", "a"], [0, 5e-324], [-1e15, 1e15], {}, {"a": 1}]
+TEXTS = [
+    "",
+    " ",
+    "a",
+    "1",
+    "nan",
+    "a\0b",
+    "\x1b[2J",
+    "a\nb",
+    "\u202e",
+    "\ud800",
+    "../..",
+    "é" * 400,
+    "a" * 50_000,
+]
+SHAPES = [
+    True,
+    False,
+    None,
+    [],
+    [[]],
+    [1],
+    [0, 0],
+    [1, "a"],
+    ["a", "a"],
+    [0, 5e-324],
+    [-1e15, 1e15],
+    {},
+    {"a": 1},
+]
 SHAPES += [{"kind": []}, nested(150), nested(150, lambda inner: {"a": inner}), datetime.date(2020, 1, 1)]
 ODD = [*NUMBERS, *TEXTS, *SHAPES]
 
@@ -48,7 +76,9 @@ def with_value(document, place, value):
     if not place:
         return value
     changed, key = copy.copy(document), place[0]
-    changed[key] = with_value(changed.get(key, {}) if isinstance(changed, dict) else changed[key], place[1:], value)
+    changed[key] = with_value(
+        changed.get(key, {}) if isinstance(changed, dict) else changed[key], place[1:], value
+    )
     return changed
 
 
@@ -75,7 +105,17 @@ def mutants(draw, document, odd=ODD, most=2):
     return document
 
 
-_SPLICES = [b"\0", b"\xef\xbb\xbf", b"\xff\xfe", b"\r", b'"', b"[" * 3000, b"{" * 3000, b"9" * 5000, b"\\ud800"]
+_SPLICES = [
+    b"\0",
+    b"\xef\xbb\xbf",
+    b"\xff\xfe",
+    b"\r",
+    b'"',
+    b"[" * 3000,
+    b"{" * 3000,
+    b"9" * 5000,
+    b"\\ud800",
+]
 _SPLICES += [b"\x91" * 3000, b"\xdd\xff\xff\xff\xff", b"\xc9\xff\xff\xff\xff", b"a." * 3000]
 
 
@@ -87,7 +127,13 @@ def damaged(draw, content):
     head, tail = content[:start], content[start:]
     splice = draw(st.sampled_from(_SPLICES) | st.binary(min_size=1, max_size=8))
     flipped = bytes(byte ^ 1 << draw(st.integers(0, 7)) for byte in tail[:1])
-    changes = [head, head + splice + tail, head + flipped + tail[1:], head + content[end:], content[:end] + tail]
+    changes = [
+        head,
+        head + splice + tail,
+        head + flipped + tail[1:],
+        head + content[end:],
+        content[:end] + tail,
+    ]
     return changes[draw(st.integers(0, len(changes) - 1))]
 
 

@@ -39,7 +39,9 @@ def soak(consortium, studies, seed, kills_a_study=2, on_study=lambda kind, kille
         # A moment is a number of releases at one site. The last two fall on saving and on delivering.
         last = sum(undisturbed[kind]["charges"].values())
         moments = sorted(chance.choice([*range(last + 1), last, math.inf]) for _ in range(kills_a_study))
-        killed = _run_through_kills(consortium, study, [(moment, next(victims)) for moment in moments], chance)
+        killed = _run_through_kills(
+            consortium, study, [(moment, next(victims)) for moment in moments], chance
+        )
         _check(consortium, study.with_suffix(""), undisturbed[kind])
         kills.update(killed)
         on_study(kind, killed)
@@ -75,7 +77,9 @@ def _run_through_kills(consortium, study, plan, chance):
 
     def has_ended():
         for name, process in consortium.processes.items():
-            assert process.poll() is None or (name, process.returncode) == ("lead", 0), logged(consortium, name)
+            assert process.poll() is None or (name, process.returncode) == ("lead", 0), logged(
+                consortium, name
+            )
         return consortium.processes["lead"].returncode == 0
 
     def has_come(moment):

@@ -1,7 +1,7 @@
 """The lead, for the consortium's analyst: the roster, and running a study."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -67,7 +67,7 @@ def run(
     from confide.api.studies import runnable
     from confide.methods.external import saved_model
     from confide.network.flower.node import Client, LeadLink, Node
-    from confide.parties.journal import Journal
+    from confide.parties.journal import Journal, forget
     from confide.parties.lead import DEFAULT_PATIENCE, Lead
     from confide.parties.messages import Proposal
     from confide.parties.policy import EXACT_SITES
@@ -94,11 +94,10 @@ def run(
             Lead, place.identity, roster, proposal, link, watcher=watcher, patience=patience, saved=saved
         )
         if restart and path.exists():
-            journal = Journal(path)
-            # A run under another roster cannot be spoken for, only forgotten.
-            with suppress(ConfideError):
+            # A run under another roster, or with a damaged journal, cannot be spoken for, only forgotten.
+            with suppress(ConfideError), closing(Journal(path)) as journal:
                 leader(journal=journal).abandon()
-            journal.destroy()
+            forget(path)
         journal = Journal(path)
         doing = "Resuming" if journal.resumes else "Starting"
         watcher.announced(

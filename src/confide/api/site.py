@@ -22,7 +22,7 @@ from confide.records.loading import Loaded
 from confide.records.pretrained import frozen
 from confide.records.records import Records
 from confide.records.vertical import load_own, summarise_own
-from confide.study.loading import validated
+from confide.study.documents import validated
 from confide.study.settings import Privacy
 
 if TYPE_CHECKING:

@@ -1,18 +1,21 @@
 """The files that a steward may edit or bring: the policy, where the data is, and who withdrew."""
 
 import csv
+from os.path import expanduser
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import tomli_w
+from pydantic import Field
 
 from confide.errors import ConfideError
 from confide.parties.policy import Policy
 from confide.records.clinical import is_url
-from confide.study.loading import read_toml, validated
+from confide.study.documents import read_bytes, read_toml, validated
 from confide.study.section import Section
 
 DATA_FILE = "data.toml"
+MAX_WITHDRAWALS_BYTES = 50_000_000
 POLICY_IN_WORDS = {
     "patient": "the column that names a person",
     "each_row_is_a_person": "no person has two rows, so no column names them",
@@ -25,10 +28,13 @@ POLICY_IN_WORDS = {
 }
 
 
+Place = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]+$")]
+
+
 class DataLocation(Section):
     format: Literal[1] = 1
-    data: str
-    mapping: str | None = None
+    data: Place
+    mapping: Place | None = None
 
 
 def policy_document(policy: Policy) -> bytes:
@@ -50,16 +56,16 @@ def read_data(home: Path) -> DataLocation:
     """A relative path starts at the home, wherever the command is typed."""
     written = validated(DataLocation, read_toml(home / DATA_FILE), str(home / DATA_FILE))
     data, mapping = (
-        place and (place if is_url(place) else str(home / Path(place).expanduser()))
+        place and (place if is_url(place) else str(home / _expanded(place)))
         for place in (written.data, written.mapping)
     )
-    return DataLocation(data=data or "", mapping=mapping)
+    return written.model_copy(update={"data": data, "mapping": mapping})
 
 
 def read_identifiers(path: Path) -> list[str]:
     """One patient a line."""
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        lines = read_bytes(path, MAX_WITHDRAWALS_BYTES).decode("utf-8-sig").splitlines()
         if any("\0" in line for line in lines):
             raise UnicodeError
         rows = list(csv.reader(line.replace(";", ",").replace("\t", ",") for line in lines))
@@ -78,8 +84,13 @@ def read_identifiers(path: Path) -> list[str]:
     return patients
 
 
+def _expanded(path: str | Path) -> Path:
+    # Unlike `Path.expanduser`, this leaves a name such as `~draft.csv` as it is.
+    return Path(expanduser(path))  # noqa: PTH111
+
+
 def _existing(path: str | Path) -> str:
-    place = Path(path).expanduser().absolute()
+    place = _expanded(path).absolute()
     if not place.exists():
         raise ConfideError(f"{path}: no such file or folder. Check the path.")
     return str(place)

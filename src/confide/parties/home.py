@@ -4,20 +4,25 @@ import base64
 import json
 import os
 import re
+import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_pem_public_key
+from cryptography.x509 import InvalidVersion, load_pem_x509_certificate
 from filelock import FileLock, Timeout
 
 from confide.errors import ConfideError
 from confide.parties.storage import write_private
 from confide.sealing.identity import Card, Identity, Role, Roster
-from confide.study.loading import MAX_DOCUMENT_BYTES, validated
+from confide.study.documents import parse_json, read_bytes, validated
 
 FORMAT = 1
+_TRANSPORT_FILE = "transport.pem"
 _KEYS = ("signing", "exchange", "transport")
 
 
@@ -27,7 +32,6 @@ class Home:
     def __init__(self, role: Role, path: str | Path | None = None) -> None:
         self.role = role
         self.path = Path(path or Path("~", ".confide", role)).expanduser().absolute()
-        self.transport_key = self.path / "transport.pem"
 
     def create(
         self, name: str, *, private: bytes, public: bytes, address: str = "", files: Mapping[str, bytes] = {}
@@ -45,7 +49,7 @@ class Home:
         secrets = {"secret": identity.secret.hex(), "split_key": os.urandom(32).hex()}
         for file, content in {
             **files,
-            self.transport_key.name: private,
+            _TRANSPORT_FILE: private,
             card_file.name: _document("card", _plain(card)),
             "identity.json": _document("identity", {"card": _plain(card), **secrets}),
         }.items():
@@ -58,11 +62,23 @@ class Home:
 
     @cached_property
     def identity(self) -> Identity:
-        return Identity(self.card.name, self.role, bytes.fromhex(self._identity["secret"]))
+        identity = Identity(self.card.name, self.role, self._secret("secret"))
+        if (identity.card.signing, identity.card.exchange) != (self.card.signing, self.card.exchange):
+            raise self._damaged("identity.json")
+        return identity
 
     @property
     def split_key(self) -> bytes:
-        return bytes.fromhex(self._identity["split_key"])
+        return self._secret("split_key")
+
+    @cached_property
+    def transport_key(self) -> Path:
+        """The file of the private key for the network, once it is known to hold one."""
+        try:
+            load_pem_private_key(read_bytes(self.path / _TRANSPORT_FILE), None)
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            raise self._damaged(_TRANSPORT_FILE) from None
+        return self.path / _TRANSPORT_FILE
 
     def roster(self) -> Roster:
         file = self.path / "roster.json"
@@ -95,6 +111,14 @@ class Home:
             yield
         finally:
             lock.release()
+
+    def _secret(self, key: str) -> bytes:
+        if not re.fullmatch("[0-9a-f]{64}", secret := str(self._identity.get(key))):
+            raise self._damaged("identity.json")
+        return bytes.fromhex(secret)
+
+    def _damaged(self, file: str) -> ConfideError:
+        return ConfideError(f"{self.path / file}: its keys are damaged. Restore it from a backup.")
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
@@ -148,9 +172,13 @@ def _plain(card: Card) -> dict[str, str]:
 
 def _card(plain: Any, path: Path) -> Card:
     try:
-        return Card(**plain | {key: base64.b64decode(plain[key], validate=True) for key in _KEYS})
-    except (ValueError, LookupError, TypeError):
+        card = Card(**plain | {key: base64.b64decode(plain[key], validate=True) for key in _KEYS})
+        # Keys that cannot be used would otherwise fail in mid-run, at another party.
+        card.seal(b"")
+        (load_pem_x509_certificate if card.role == "hub" else load_pem_public_key)(card.transport)
+    except (ValueError, LookupError, TypeError, UnsupportedAlgorithm, InvalidVersion):
         raise ConfideError(f"{path}: a card in it is damaged. Get the file again.") from None
+    return card
 
 
 def _document(kind: str, fields: Mapping[str, Any]) -> bytes:
@@ -159,17 +187,14 @@ def _document(kind: str, fields: Mapping[str, Any]) -> bytes:
 
 def _read(kind: str, path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            fields = dict(json.loads(file.read(MAX_DOCUMENT_BYTES)))
+        fields = parse_json(read_bytes(path))
         found, version = fields.pop("confide"), fields.pop("format")
-    except OSError as error:
-        raise ConfideError(f"{path}: {error.strerror}. Check the path.") from None
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except (ValueError, LookupError):
         found = version = None
     if found != kind:
         raise ConfideError(
             f"{path}: not a Confide {kind}, or damaged. Check the path, or get the file again."
         )
     if version != FORMAT:
-        raise ConfideError(f"{path}: stored in format {version!r}. Upgrade Confide to open it.")
+        raise ConfideError(f"{path}: stored in format {reprlib.repr(version)}. Upgrade Confide to open it.")
     return fields

@@ -4,7 +4,6 @@ The lead writes a signed `Letter` to the sites. The hub carries it as a `Job`, c
 adds the uploads, and gives the lead a `Harvest`.
 """
 
-import json
 import os
 from functools import cached_property
 from typing import Literal, Self, TypeVar
@@ -17,7 +16,7 @@ from confide.sealing.identity import Card, Identity
 from confide.sealing.streams import derive, digest
 from confide.sealing.sums import RunKeys
 from confide.study import Study, parse_study
-from confide.study.loading import MAX_DOCUMENT_BYTES
+from confide.study.documents import MAX_DOCUMENT_BYTES, parse_json
 from confide.values import Value
 
 PROTOCOL = 1
@@ -105,7 +104,7 @@ class Proposal(Value):
 
     @cached_property
     def study(self) -> Study:
-        return parse_study(json.loads(self.document))
+        return parse_study(parse_json(self.document.encode()))
 
     @cached_property
     def digest(self) -> bytes:

@@ -19,7 +19,7 @@ from confide.parties.policy import Policy
 from confide.parties.storage import private_file, write_private
 from confide.records.records import Records
 from confide.records.stack import Stack
-from confide.study.loading import read_toml, validated
+from confide.study.documents import read_toml, validated
 
 if TYPE_CHECKING:
     from confide.results.personal import Personal

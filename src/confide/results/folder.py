@@ -1,6 +1,5 @@
 """Writing results so that a failure loses nothing, and nobody else's files are overwritten."""
 
-import json
 import os
 import shutil
 from collections.abc import Mapping
@@ -10,8 +9,10 @@ from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 from confide.errors import ConfideError
+from confide.study.documents import parse_json, read_bytes
 
 MARK = {"product": "confide", "format": 1}
+MAX_FILE_BYTES = 250_000_000
 
 
 def check_writable(out: Path) -> None:
@@ -31,17 +32,24 @@ def replace(out: Path, files: Mapping[str, bytes]) -> None:
     check_writable(out)
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=out.parent, prefix=f".{out.name}.") as scratch:
+    # Always the same name, so that what a killed process left is cleared by the next.
+    scratch = out.with_name(f".{out.name}.confide-unfinished")
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(mode=0o700)
+    try:
         for name, content in files.items():
             Path(scratch, name).parent.mkdir(exist_ok=True)
             _write(Path(scratch, name), content)
         out.mkdir(exist_ok=True)
-        # Figures or personal models of an earlier result would pass for its own.
-        for earlier in (*out.glob("figures/*.svg"), *out.glob("personal/*.safetensors")):
-            earlier.unlink()
+        # Metrics, figures or personal models of an earlier result would pass for its own.
+        for pattern in ("metrics.json", "report.html", "figures/*.svg", "personal/*.safetensors"):
+            for earlier in out.glob(pattern):
+                earlier.unlink()
         for name in files:
             Path(out, name).parent.mkdir(exist_ok=True)
             shutil.move(Path(scratch, name), out / name)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -67,6 +75,6 @@ def _write(path: Path, content: bytes) -> None:
 
 def _is_result(out: Path) -> bool:
     try:
-        return bool(json.loads((out / "model.json").read_bytes())["product"] == MARK["product"])
-    except (OSError, ValueError, LookupError, TypeError):
+        return bool(parse_json(read_bytes(out / "model.json", MAX_FILE_BYTES))["product"] == MARK["product"])
+    except (ConfideError, ValueError, LookupError):
         return False

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -10,10 +11,13 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
-import safetensors
 import safetensors.numpy
+import torch
+from safetensors import SafetensorError
 
 from confide.errors import ConfideError, nearest
+from confide.models import model_class
+from confide.models.base import MAX_WEIGHTS
 from confide.records.loading import Source, load_records
 from confide.records.pretrained.weights import fetch
 from confide.records.transform import Transform
@@ -22,6 +26,7 @@ from confide.results.personal import FOLDER, Personal, beside
 from confide.results.predictions import prediction_table, with_days
 from confide.results.predictor import Predictor, build
 from confide.study import Study, parse_study
+from confide.study.documents import check_outline, parse_json, read_bytes
 
 FILES = ("model.json", "model.safetensors", "metrics.json")
 
@@ -116,41 +121,27 @@ class Result:
     def from_files(
         cls, files: Mapping[str, bytes], origin: str, vet: Callable[[Study], None] = lambda study: None
     ) -> Self:
-        """`vet` sees the study before its model is built, which may take any amount of memory."""
-        try:
-            model = json.loads(files["model.json"])
-            if model["format"] != folder.MARK["format"]:
-                raise ConfideError(
-                    f"{origin}: saved in format {model['format']!r}. Upgrade Confide to open it."
-                )
-            if model["weights_sha256"] != hashlib.sha256(files["model.safetensors"]).hexdigest():
-                raise ValueError("model.safetensors does not belong to model.json")
+        """`vet` sees the study before its model is built."""
+        with _reading("model.json", origin):
+            model = parse_json(files["model.json"])
+            if (found := model["format"]) != folder.MARK["format"]:
+                raise ConfideError(f"{origin}: saved in format {found!r}. Upgrade Confide to open it.")
             study = parse_study(model["study"], origin)
             vet(study)
+        with _reading("model.safetensors", origin):
+            if model.get("weights_sha256") != hashlib.sha256(files["model.safetensors"]).hexdigest():
+                raise ValueError("it does not belong to model.json")
             saved = safetensors.numpy.load(files["model.safetensors"])
+        with _reading("model.json", origin):
             predictor = _predictor(study, model, saved) if saved or "preprocessing" in model else None
-            return cls(study, predictor, dict(json.loads(files["metrics.json"])))
-        except (
-            LookupError,
-            ValueError,
-            TypeError,
-            AttributeError,
-            RecursionError,
-            safetensors.SafetensorError,
-        ) as error:
-            cause = str(error).splitlines()[0]
-            raise ConfideError(
-                f"{origin}: the saved model is damaged ({cause}). Restore it from a copy."
-            ) from None
+        with _reading("metrics.json", origin):
+            check_outline(metrics := parse_json(files["metrics.json"]))
+        return cls(study, predictor, metrics)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        try:
-            files = {name: Path(path, name).read_bytes() for name in FILES}
-        except OSError as error:
-            raise ConfideError(
-                f"{error.filename}: {error.strerror}. Give the folder that `simulate` or `run` wrote."
-            ) from None
+        mend = "Give the folder that `simulate` or `run` wrote."
+        files = {name: read_bytes(Path(path, name), folder.MAX_FILE_BYTES, mend=mend) for name in FILES}
         result = cls.from_files(files, str(path))
         if not result.study.training.personal:
             return result
@@ -161,12 +152,31 @@ class Result:
         )
 
 
+@contextmanager
+def _reading(file: str, origin: str) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, AttributeError, OverflowError, SafetensorError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ConfideError(f"{origin}: {file} is damaged ({cause}). Restore it from a copy.") from None
+
+
+def _check_size(study: Study, inputs: int) -> None:
+    """The study in a file may ask for any model, so it is first built without values."""
+    kind = model_class(study)
+    kind.check(study)
+    with torch.device("meta"):
+        if sum(map(torch.numel, kind(study, inputs, 1).parameters())) > MAX_WEIGHTS:
+            raise ValueError(f"its model passes the limit of {MAX_WEIGHTS:,} weights")
+
+
 def _predictor(study: Study, model: Mapping[str, Any], saved: Mapping[str, Any]) -> Predictor:
     arrays: dict[str, Any] = {
         key: np.array(v, float) if isinstance(v, list) else v for key, v in model["preprocessing"].items()
     }
     transform = Transform(**arrays)
     transform.check(study)
+    _check_size(study, transform.width)
     named = build(study, transform.width, model["capacity"]).named_parameters()
     predictor = Predictor(
         transform=transform,

@@ -28,7 +28,7 @@ class Card(Value):
     signing: bytes = Field(min_length=32, max_length=32)
     exchange: bytes = Field(min_length=32, max_length=32)
     transport: bytes = b""
-    address: str = ""
+    address: str = Field(default="", pattern=r"^[!-~]{0,300}$")
 
     def signed(self, message: bytes, signature: bytes) -> bool:
         try:

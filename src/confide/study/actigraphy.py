@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
-from confide.study.features import Feature
+from confide.study.features import MAX_FEATURES, Feature
 from confide.study.section import Codes, Name, Range, Section
 from confide.study.windows import Zone
 
@@ -40,6 +40,10 @@ class DayFeature(Section):
     @property
     def stretch(self) -> int:
         return self.every or 60 * (self.hours[1] - self.hours[0])
+
+    @property
+    def stretches(self) -> int:
+        return 60 * (self.hours[1] - self.hours[0]) // self.stretch
 
     def names(self, name: str) -> list[str]:
         starts = range(self.minutes.start, self.minutes.stop, self.stretch)
@@ -86,6 +90,8 @@ class Actigraphy(Section):
                     f"`{name}` needs minutes or days in their true order, which synthetic days lack. "
                     "Remove it, or remove `augment`"
                 )
-        if len(self.derived) < sum(len(feature.names(name)) for name, feature in self.features.items()):
+        if (count := sum(feature.stretches for feature in self.features.values())) > MAX_FEATURES:
+            raise ValueError(f"it makes {count:,} features; the limit is {MAX_FEATURES:,}. Raise `every`")
+        if len(self.derived) < count:
             raise ValueError("a feature has the name of another's stretch. Rename it")
         return self

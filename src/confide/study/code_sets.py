@@ -19,14 +19,15 @@ def _first_then_last(ends: tuple[int, int]) -> tuple[int, int]:
 
 
 Id = Annotated[StrictInt, Field(ge=0, lt=10**18)]
+IdRange = Annotated[tuple[Id, Id], AfterValidator(_first_then_last)]
 
 
 class CodeSet(ArrayFeature):
     """A row holds a bit for each candidate. With a cohort, candidates are concept ids in `days` before the index."""
 
     kind: Literal["codes"]
-    codes: tuple[ListedCode, ...] = ()
-    ranges: tuple[Annotated[tuple[Id, Id], AfterValidator(_first_then_last)], ...] = ()
+    codes: tuple[ListedCode, ...] = Field(default=(), fail_fast=True)
+    ranges: tuple[IdRange, ...] = Field(default=(), fail_fast=True)
     days: DaysWindow | None = None
 
     @cached_property

@@ -6,6 +6,8 @@ from pydantic import Field, StrictBool, model_validator
 
 from confide.study.section import Codes, ListedCode, Names, Range, Section
 
+MAX_FEATURES = 5000
+
 
 class Feature(Section):
     range: Range | None = None

@@ -29,7 +29,7 @@ class Head:
 class Outcome(Section):
     kind: Literal["binary", "bands", "score"] = "binary"
     instrument: Name | None = None
-    items: tuple[Name, ...] = ()
+    items: tuple[Name, ...] = Field(default=(), fail_fast=True)
     scale: Name | None = None
     first_code: StrictInt = 0
     column: Names = ()

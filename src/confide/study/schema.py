@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -16,39 +15,23 @@ from pydantic import (
     model_validator,
 )
 
-from confide.errors import nearest
-from confide.study.actigraphy import FOLDER, Actigraphy
+from confide.study.actigraphy import Actigraphy
 from confide.study.arrays import Shapes
 from confide.study.code_sets import CodeSet
 from confide.study.cohort import Cohort, StudyFeature, StudyOutcome, with_cohort_defaults
-from confide.study.features import Feature
+from confide.study.consistency import check_passes, check_together
+from confide.study.features import MAX_FEATURES, Feature
 from confide.study.kinds import StudyArrayFeature, with_kind, without_kind
 from confide.study.outcomes import Head
 from confide.study.pretrained import Pretrained
 from confide.study.search import Compare, CrossValidation
-from confide.study.section import Name, Number, Section
-from confide.study.settings import Model, Preprocessing, Privacy, Report, Training
-from confide.study.speech import Recording
-from confide.study.tasks import Regression, Selection, Transfer, check_task_tables, with_task_split
-from confide.study.vertical import VERTICAL_TASKS, Vertical
+from confide.study.section import Name, Section
+from confide.study.settings import Data, Model, Preprocessing, Privacy, Report, Training
+from confide.study.tasks import Regression, Selection, Transfer, with_task_split
+from confide.study.vertical import Vertical
 from confide.study.windows import DAYS, SEQUENCE_MODELS, Windows
 
-MAX_FEATURES = 5000
 MAX_ARRAY_FEATURES = 16
-Share = Annotated[Number, Field(ge=0, le=1)]
-
-
-class Data(Section):
-    patient: Name | None = None
-    freesurfer: Name | None = None
-    split: tuple[Share, Share, Share] = (0.7, 0.1, 0.2)
-
-    @field_validator("split")
-    @classmethod
-    def _whole(cls, split: tuple[float, float, float]) -> tuple[float, float, float]:
-        if not math.isclose(sum(split), 1, abs_tol=1e-6):
-            raise ValueError("the shares of train, validation and test must add up to 1")
-        return split
 
 
 class Study(Section):
@@ -140,10 +123,12 @@ class Study(Section):
         from confide.study.loading import parse_study
 
         documents = (self.compare or Compare()).documents(json.loads(self.canonical()), self.vectors)
-        return tuple(
+        candidates = tuple(
             (name, parse_study(document, f"compare: the candidate `{name}`"))
             for name, document in (documents if self.task == "compare" else ())
         )
+        check_passes(self, [candidate for _, candidate in candidates])
+        return candidates
 
     @property
     def parties(self) -> Vertical:
@@ -215,96 +200,5 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if not self.tabular and not self.array_shapes:
-            raise ValueError("features: give at least one")
-        for array in {*self.array_shapes, *self.vectors} & {*self.features, *self.outcomes}:
-            raise ValueError(f"features: `{array}` names an array, and a feature or outcome too. Rename one")
-        with_levels = [name for name, feature in self.features.items() if feature.levels]
-        for name in self.report.subgroups:
-            if name not in with_levels:
-                raise ValueError(
-                    f"report.subgroups: `{name}` is not a feature with levels. {nearest(name, with_levels)}"
-                )
-        if self.privacy.exact and self.training.min_sites:
-            raise ValueError(
-                "training.min_sites: an exact study never changes its sites, since the difference of two "
-                "totals would be one site's answer. Remove the key, or give a finite epsilon"
-            )
-        if (self.task in VERTICAL_TASKS) != bool(self.vertical):
-            raise ValueError('task = "vertical" and a `[vertical]` table go together. Give both or neither')
-        if self.vertical:
-            self.vertical.check_features(self.features)
-        check_task_tables(self)
-        self._check_roles()
-        self._check_folds()
-        if self.actigraphy:
-            self._check_actigraphy()
-        if self.windows:
-            self._check_windows(self.windows)
+        check_together(self)
         return self
-
-    def _check_windows(self, windows: Windows) -> None:
-        if not self.data.patient:
-            raise ValueError(
-                "windows: give `data.patient`, the column that ties a person's days to their forms"
-            )
-        if self.cohort or self.array_features:
-            raise ValueError(
-                "windows: they go with neither a `[cohort]` nor a feature with a `kind`. Remove one"
-            )
-        for name in windows.features.keys() & self.features.keys():
-            raise ValueError(f"features.{name}: a daily feature has this name too. Rename one")
-        if windows.date[0] in (self.data.patient, *self.outcomes):
-            raise ValueError(
-                f"windows.date: `{windows.date[0]}` names the patient or an outcome too. Rename one"
-            )
-
-    def _check_actigraphy(self) -> None:
-        if not self.data.patient or self.data.patient.casefold() == FOLDER:
-            raise ValueError(
-                "actigraphy: give `data.patient`, the column that holds the names of the minute files"
-            )
-        if self.cohort or self.windows or self.array_features:
-            raise ValueError(
-                "actigraphy: it goes with no `[cohort]`, `[windows]` or feature with a `kind`. Remove one"
-            )
-        if len(self.features) > MAX_FEATURES:
-            raise ValueError(
-                f"actigraphy: it makes {len(self.features):,} features; the limit is {MAX_FEATURES:,}. Raise `every`"
-            )
-
-    def _check_folds(self) -> None:
-        if self.cross_validation and self.task == "train" and self.data.split[2]:
-            raise ValueError(
-                "data.split: cross-validation tests on every train patient in turn. Remove the key, or give "
-                "test a share of 0"
-            )
-        if self.cross_validation and self.cross_validation.leave_one_out and not self.privacy.exact:
-            raise ValueError(
-                "cross_validation.leave_one_out: the number of fits would give the number of patients away, "
-                "and each fit's share of the budget would drown in noise. Use `folds`, or an exact study"
-            )
-
-    def _check_roles(self) -> None:
-        patient = self.data.patient
-        for name, feature in self.array_features.items():
-            if isinstance(feature, Recording) and not patient:
-                raise ValueError(
-                    f"features.{name}: give `data.patient`, the column that names the speaker. All of a "
-                    "speaker's recordings must be protected as one, and stay on one side of the split"
-                )
-        taken = {patient.casefold(): "names the patient"} if patient else {}
-        for name, outcome in self.outcomes.items():
-            if name == patient:
-                raise ValueError(f"outcomes.{name}: the patient column has this name. Rename the outcome")
-            scored = (
-                [outcome.items[item - 1] for item in outcome.key.scored] if outcome.key else outcome.column
-            )
-            taken |= {column.casefold(): f"is part of the outcome `{name}`" for column in scored}
-        for name, columns in self.feature_columns.items():
-            by_patient = name in self.array_features and self.array_features[name].by_patient
-            for column in columns:
-                if by_patient and column == patient:
-                    continue
-                if role := taken.get(column.casefold()):
-                    raise ValueError(f"features.{name}: the column `{column}` {role}. Remove the feature")

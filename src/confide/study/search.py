@@ -58,9 +58,11 @@ class Compare(Section):
         names = [*self.models, *self.candidates]
         if len(set(names)) < len(names):
             raise ValueError("a name stands twice in `models` and `candidates`. Give each once")
-        points = math.prod(len(values) for keys in self.grid.values() for values in keys.values())
+        points = math.prod(float(len(values)) for keys in self.grid.values() for values in keys.values())
         if (count := max(1, len(names)) * points) > MAX_CANDIDATES:
-            raise ValueError(f"that makes {count:,} candidates; the limit is {MAX_CANDIDATES}. List fewer")
+            raise ValueError(
+                f"that makes {count:,.12g} candidates; the limit is {MAX_CANDIDATES}. List fewer"
+            )
         for key in ("min_sites", "site_share"):
             if any(key in tables.get("training", {}) for tables in (self.grid, *self.candidates.values())):
                 raise ValueError(f"`{key}` holds for the whole study. Move it to `[training]`")

@@ -7,6 +7,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    FailFast,
     Field,
     Strict,
     StrictBool,
@@ -15,8 +16,10 @@ from pydantic import (
     model_validator,
 )
 
-from confide.errors import nearest
+from confide.errors import nearest, printable
 from confide.study.codes import distinct
+
+MAX_LISTED = 10_000
 
 
 class Section(BaseModel):
@@ -34,22 +37,23 @@ class Section(BaseModel):
 
 
 def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+    listed = value if isinstance(value, list | tuple) else [value]
+    if len(listed) > MAX_LISTED:
+        raise ValueError(f"it has {len(listed):,} entries; the limit is {MAX_LISTED:,}. List fewer")
+    return listed
 
 
 def _rising(bounds: tuple[float, float]) -> tuple[float, float]:
     if bounds[0] >= bounds[1]:
         raise ValueError("write the low end first and the high end second, as in [18, 85]")
+    if bounds[1] - bounds[0] < 1e-15:
+        raise ValueError("its ends are closer than the limit of 1e-15. Use a smaller unit")
     return bounds
-
-
-# No-break spaces, and the joiners that Persian, Indic scripts and emoji need.
-_HARMLESS = dict.fromkeys(map(ord, "\u00a0\u202f\u3000\u200c\u200d"), " ")
 
 
 def _printable(name: str) -> str:
     # Names reach the steward's terminal, where a control character could redraw the approval.
-    if not name.translate(_HARMLESS).isprintable():
+    if not printable(name):
         raise ValueError("a name cannot hold a line break or a control character")
     return name
 
@@ -65,5 +69,5 @@ Number = Annotated[float, Strict(), Field(allow_inf_nan=False, ge=-1e15, le=1e15
 Range = Annotated[tuple[Number, Number], AfterValidator(_rising)]
 Code = StrictBool | StrictInt | Number | Name
 ListedCode = Annotated[StrictInt | Name, AfterValidator(_one_code)]
-Codes = Annotated[tuple[Code, ...], BeforeValidator(_listed), AfterValidator(distinct)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+Codes = Annotated[tuple[Code, ...], FailFast(), BeforeValidator(_listed), AfterValidator(distinct)]
+Names = Annotated[tuple[Name, ...], FailFast(), BeforeValidator(_listed)]

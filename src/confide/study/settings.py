@@ -9,10 +9,26 @@ from confide.study.section import Name, Names, Number, Section
 
 MAX_SITES = 500
 FEWEST_SAMPLED = 3
+Share = Annotated[Number, Field(ge=0, le=1)]
 
 
 def _spelled_infinity(value: Any) -> Any:
     return math.inf if value in ("inf", "Infinity") else value
+
+
+class Data(Section):
+    patient: Name | None = None
+    freesurfer: Name | None = None
+    split: tuple[Share, Share, Share] = (0.7, 0.1, 0.2)
+
+    @field_validator("split")
+    @classmethod
+    def _whole(cls, split: tuple[float, float, float]) -> tuple[float, float, float]:
+        if not math.isclose(sum(split), 1, abs_tol=1e-6):
+            raise ValueError("the shares of train, validation and test must add up to 1")
+        if any(0 < share < 0.001 for share in split):
+            raise ValueError("give each part a share of 0, or of 0.001 or more")
+        return split
 
 
 class Privacy(Section):

@@ -13,7 +13,7 @@ from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Table
 from confide.study import Study
 from confide.study.codes import code_key, distinct, fold
-from confide.study.loading import read_toml, validated
+from confide.study.documents import read_toml, validated
 from confide.study.section import Code, Codes, Name, Names, Number, Section
 from confide.study.windows import Zone
 

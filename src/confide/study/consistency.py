@@ -1,0 +1,137 @@
+"""What must hold between the tables of a study."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from confide.errors import ConfideError, nearest
+from confide.study.actigraphy import FOLDER
+from confide.study.documents import MAX_DOCUMENT_BYTES
+from confide.study.speech import Recording
+from confide.study.tasks import check_task_tables
+from confide.study.vertical import VERTICAL_TASKS
+from confide.study.windows import Windows
+
+if TYPE_CHECKING:
+    from confide.study.schema import Study
+
+# The accountant composes up to a thousand sampled steps for each, and takes minutes well past this.
+MAX_PASSES = 5000
+_USUAL_ROUNDS = 10
+
+
+def check_together(study: "Study") -> None:
+    """Raise ValueError, with the place and the mend, for tables that contradict each other."""
+    if not study.tabular and not study.array_shapes:
+        raise ValueError("features: give at least one")
+    for array in {*study.array_shapes, *study.vectors} & {*study.features, *study.outcomes}:
+        raise ValueError(f"features: `{array}` names an array, and a feature or outcome too. Rename one")
+    with_levels = [name for name, feature in study.features.items() if feature.levels]
+    for name in study.report.subgroups:
+        if name not in with_levels:
+            raise ValueError(
+                f"report.subgroups: `{name}` is not a feature with levels. {nearest(name, with_levels)}"
+            )
+    if study.privacy.exact and study.training.min_sites:
+        raise ValueError(
+            "training.min_sites: an exact study never changes its sites, since the difference of two "
+            "totals would be one site's answer. Remove the key, or give a finite epsilon"
+        )
+    if (study.task in VERTICAL_TASKS) != bool(study.vertical):
+        raise ValueError('task = "vertical" and a `[vertical]` table go together. Give both or neither')
+    if study.vertical:
+        study.vertical.check_features(study.features)
+    check_task_tables(study)
+    _check_roles(study)
+    _check_folds(study)
+    if study.actigraphy:
+        _check_actigraphy(study)
+    if study.windows:
+        _check_windows(study, study.windows)
+    if study.task != "compare":
+        check_passes(study, [study])
+    _check_size(study)
+
+
+def check_passes(study: "Study", fitted: Sequence["Study"]) -> None:
+    """Refuse more private training at the sites, over all the `fitted` models, than can be priced."""
+    local = [each.training for each in fitted if each.training.method != "fedsgd"]
+    fits = study.cross_validation.most_folds + 1 if study.cross_validation else 1
+    passes = fits * sum((own.rounds or _USUAL_ROUNDS) * (own.local_epochs or 1) for own in local)
+    if passes > MAX_PASSES and not study.privacy.exact:
+        raise ConfideError(
+            f"training: `rounds` times `local_epochs`, over all folds and candidates, make {passes:,} passes; "
+            f"the limit is {MAX_PASSES:,}. Lower them, or use fedsgd."
+        )
+
+
+def _check_size(study: "Study") -> None:
+    if len(study.canonical().encode()) > MAX_DOCUMENT_BYTES:
+        raise ValueError(
+            "as it is sent to the sites, it passes the limit of 2 MB. List fewer levels or codes"
+        )
+
+
+def _check_windows(study: "Study", windows: Windows) -> None:
+    if not study.data.patient:
+        raise ValueError("windows: give `data.patient`, the column that ties a person's days to their forms")
+    if study.cohort or study.array_features:
+        raise ValueError("windows: they go with neither a `[cohort]` nor a feature with a `kind`. Remove one")
+    for name in windows.features.keys() & study.features.keys():
+        raise ValueError(f"features.{name}: a daily feature has this name too. Rename one")
+    if windows.date[0] in (study.data.patient, *study.outcomes):
+        raise ValueError(f"windows.date: `{windows.date[0]}` names the patient or an outcome too. Rename one")
+
+
+def _check_actigraphy(study: "Study") -> None:
+    if not study.data.patient or study.data.patient.casefold() == FOLDER:
+        raise ValueError(
+            "actigraphy: give `data.patient`, the column that holds the names of the minute files"
+        )
+    if study.cohort or study.windows or study.array_features:
+        raise ValueError(
+            "actigraphy: it goes with no `[cohort]`, `[windows]` or feature with a `kind`. Remove one"
+        )
+
+
+def _check_folds(study: "Study") -> None:
+    if study.cross_validation and study.task == "train" and study.data.split[2]:
+        raise ValueError(
+            "data.split: cross-validation tests on every train patient in turn. Remove the key, or give "
+            "test a share of 0"
+        )
+    if study.cross_validation and study.cross_validation.leave_one_out and not study.privacy.exact:
+        raise ValueError(
+            "cross_validation.leave_one_out: the number of fits would give the number of patients away, "
+            "and each fit's share of the budget would drown in noise. Use `folds`, or an exact study"
+        )
+
+
+def _check_roles(study: "Study") -> None:
+    patient = study.data.patient
+    for name, feature in study.array_features.items():
+        if isinstance(feature, Recording) and not patient:
+            raise ValueError(
+                f"features.{name}: give `data.patient`, the column that names the speaker. All of a "
+                "speaker's recordings must be protected as one, and stay on one side of the split"
+            )
+    names = Counter(head.name for head in study.heads if head.name != head.outcome)
+    for name, count in names.items():
+        if count > 1 or name in (patient, *study.outcomes):
+            raise ValueError(
+                f"outcomes: two columns of the predictions would be named `{name}`. "
+                "Rename one, or give bands that differ in their first six digits"
+            )
+    taken = {patient.casefold(): "names the patient"} if patient else {}
+    for name, outcome in study.outcomes.items():
+        if name == patient:
+            raise ValueError(f"outcomes.{name}: the patient column has this name. Rename the outcome")
+        scored = [outcome.items[item - 1] for item in outcome.key.scored] if outcome.key else outcome.column
+        taken |= {column.casefold(): f"is part of the outcome `{name}`" for column in scored}
+    for name, columns in study.feature_columns.items():
+        by_patient = name in study.array_features and study.array_features[name].by_patient
+        for column in columns:
+            if by_patient and column == patient:
+                continue
+            if role := taken.get(column.casefold()):
+                raise ValueError(f"features.{name}: the column `{column}` {role}. Remove the feature")
