@@ -6,6 +6,7 @@ import random
 import signal
 import tomllib
 from collections import Counter
+from functools import partial
 from itertools import cycle, islice
 
 import tomli_w
@@ -31,7 +32,7 @@ def soak(consortium, studies, seed, kills_a_study=2, on_study=lambda kind, kille
     chance, undisturbed, kills = random.Random(seed), {}, Counter()
     for steward in consortium.stewards.values():
         steward.policy(exact_studies=["exact regression"])
-    victims = _victims(consortium, chance)
+    victims, before = _victims(consortium, chance), _working_files(consortium)
     for kind in islice(cycle(KINDS), studies):
         if kind not in undisturbed:
             undisturbed[kind] = _run_undisturbed(consortium, kind)
@@ -43,6 +44,7 @@ def soak(consortium, studies, seed, kills_a_study=2, on_study=lambda kind, kille
             consortium, study, [(moment, next(victims)) for moment in moments], chance
         )
         _check(consortium, study.with_suffix(""), undisturbed[kind])
+        assert _working_files(consortium) <= before
         kills.update(killed)
         on_study(kind, killed)
     return kills
@@ -74,8 +76,16 @@ def _run_through_kills(consortium, study, plan, chance):
     out, killed = study.with_suffix(""), []
     ledger = chance.choice(list(consortium.stewards.values())).ledger
     number = ledger.approvals()[-1].id
+    journals = partial(consortium.lead.home.path.glob, "runs/*.sqlite")
+    earlier = set(journals())
 
     def has_ended():
+        # A lead that starts while the hub is down waits for some seconds only, and then says so.
+        if (
+            consortium.processes["lead"].poll()
+            and "The hub at" in logged(consortium, "lead").splitlines()[-1]
+        ):
+            start_lead(consortium, study)
         for name, process in consortium.processes.items():
             assert process.poll() is None or (name, process.returncode) == ("lead", 0), logged(
                 consortium, name
@@ -96,7 +106,7 @@ def _run_through_kills(consortium, study, plan, chance):
         killed += [victim] if process.returncode == -signal.SIGKILL else []
         if victim != "lead":
             consortium.start(victim)
-        elif any(consortium.lead.home.path.glob("runs/*.sqlite")):
+        elif set(journals()) - earlier:
             start_lead(consortium, study)
         else:
             return killed
@@ -117,7 +127,6 @@ def _charges(steward):
 
 def _check(consortium, out, undisturbed):
     result, earlier = confide.load(out), undisturbed["result"]
-    assert not any(consortium.lead.home.path.glob("runs/*")), "the lead has kept a run's keys"
     if result.study.privacy.exact:
         assert result.files() == earlier.files()
     for name, steward in consortium.stewards.items():
@@ -134,6 +143,9 @@ def _check(consortium, out, undisturbed):
         assert charges == usual, (name, charges, usual)
         assert 0 < standings[-1]["epsilon_spent"] <= standings[-1]["epsilon"], name
         steward.verify()
-        assert not any(steward.home.path.glob("records/*")), f"{name} has kept a copy of its records"
-        assert not any(steward.home.path.glob("results/.*")), f"{name} has kept half a result"
-    assert not any(out.parent.glob(f".{out.name}.*")), "the lead has kept half a result"
+
+
+def _working_files(consortium):
+    """Journals with a run's keys, copies of records, and unfinished results."""
+    patterns = "lead/runs/*", "*/records/*", "*/results/.*", ".*"
+    return {path for pattern in patterns for path in consortium.folder.glob(pattern)}
