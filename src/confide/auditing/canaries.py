@@ -12,7 +12,7 @@ from confide.records.records import Records
 from confide.records.stack import Stack
 from confide.study import Study
 
-_ROWS, _ROWS_WITH_ARRAYS = 8, 2
+_ROWS, _ROWS_WITH_ARRAYS = 8, 3
 _LOUD = 5
 
 
