@@ -1,6 +1,8 @@
 """Dates and times in a table's column, as the person's own calendar and clock showed them."""
 
+from collections.abc import Callable
 from datetime import time
+from functools import cache
 
 import polars as pl
 
@@ -12,6 +14,9 @@ from confide.records.tables.table import Column
 
 # Seconds or milliseconds since 1970, from 2001 on. No date is written with that many digits.
 _EPOCH = r"^(1\d{9}|2[0-4]\d{8})(\d{3})?(\.\d*)?$"
+_USUAL = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9]$"
+# Taking a time apart needs some hundreds of bytes, so a long log goes in slices.
+_ROWS_AT_ONCE = 200_000
 GIVE_ZONE = "Give the time zone, such as Europe/Athens: `time_zone` in the study or the mapping file"
 _BY_OPTION = "Give the time zone with --time-zone, such as Europe/Athens."
 
@@ -88,7 +93,21 @@ def _read(column: Column) -> pl.DataFrame:
     """
     values, where = readable(column), f"{column.origin}, column {shown(column.name)}"
     text = values.fill_nan(None) if values.dtype.is_float() else values
-    text = text.cast(pl.String).str.strip_chars().str.replace(r"^(\d{8})\.0$", "$1")
+    text = text.cast(pl.String)
+    order = cache(lambda: day_first(text.str.strip_chars(), where))
+    slices = (text.slice(start, _ROWS_AT_ONCE) for start in range(0, len(text) or 1, _ROWS_AT_ONCE))
+    return pl.concat([_read_slice(each, where, order) for each in slices])
+
+
+def _read_slice(text: pl.Series, where: str, is_day_first: Callable[[], bool]) -> pl.DataFrame:
+    if text.str.contains(_USUAL).all():
+        form = "%Y-%m-%dT%H:%M:%S" if text.str.contains("T", literal=True).any() else "%Y-%m-%d %H:%M:%S"
+        written = text.str.to_datetime(form, time_unit="us", strict=False, cache=False)
+        if written.null_count() == text.null_count():
+            return written.to_frame("written").with_columns(
+                offset=pl.lit(None, pl.Int64), fraction=0.0, timed=pl.col("written").is_not_null()
+            )
+    text = text.str.strip_chars().str.replace(r"^(\d{8})\.0$", "$1")
     text = text.set(text.str.to_lowercase().is_in([*NO_VALUE, "nat"]).fill_null(False), None)
     counted = text.str.contains(_EPOCH).fill_null(False)
     since = text.set(~counted, None).cast(pl.Float64)
@@ -96,7 +115,7 @@ def _read(column: Column) -> pl.DataFrame:
     # Without their times the dates have few spellings, and each is parsed once.
     dates = text.str.replace(TIME, "")
     parts = text.str.extract_groups(TIME).struct.unnest()
-    parts = parts.with_columns(day=parse_dates(dates, where, lambda: day_first(dates, where)), since=since)
+    parts = parts.with_columns(day=parse_dates(dates, where, is_day_first), since=since)
     hour, minute, second, hours, minutes = (
         pl.col(name).cast(pl.Int64).fill_null(0) for name in ("hour", "minute", "second", "hours", "minutes")
     )

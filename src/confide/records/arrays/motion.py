@@ -110,7 +110,9 @@ class Sensors:
                 measures[axes[0]] = np.hypot.reduce([events[axis] for axis in axes]), share
         for name, (values, share) in measures.items():
             if len(known := values[np.isfinite(values)]):
-                self._typical.setdefault(name, []).append(float(np.quantile(known, share)))
+                # np.quantile gives the same, and costs ten times as much on a short log.
+                quantile = np.interp(share * (len(known) - 1), np.arange(len(known)), np.sort(known))
+                self._typical.setdefault(name, []).append(float(quantile))
 
 
 def resampled(times: Floats, values: Floats, start: float, interval: float, steps: int) -> Floats:
@@ -123,7 +125,11 @@ def resampled(times: Floats, values: Floats, start: float, interval: float, step
     if not len(times):
         return np.full(steps, np.nan)
     step = np.minimum(times // interval, steps - 1).astype(np.intp)
-    counts, middles = np.bincount(step, minlength=steps), (np.arange(steps) + 0.5) * interval
+    counts = np.bincount(step, minlength=steps)
+    means = np.bincount(step, values, steps) / np.maximum(counts, 1)
+    if counts.all():
+        return means
+    middles = (np.arange(steps) + 0.5) * interval
     gaps = np.diff(times, prepend=-np.inf, append=np.inf)[np.searchsorted(times, middles)]
     bridged = np.where(gaps <= _LONGEST_BRIDGE, np.interp(middles, times, values), np.nan)
-    return np.where(counts, np.bincount(step, values, steps) / counts.clip(min=1), bridged)
+    return np.where(counts, means, bridged)

@@ -16,6 +16,7 @@ from confide.study.brain import Connectivity
 
 EXTENSIONS = (".tsv", ".csv", ".txt", ".1D")
 LARGEST_FILE = 50_000_000
+_NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
 _SEPARATORS = "\t;|,"
 # A line that begins so is a comment, unless with a spreadsheet's error such as #N/A or #DIV/0!.
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
@@ -63,14 +64,14 @@ def _rows(path: Path, encoding: str | None) -> dict[int, list[str]]:
             f"{path}: over {LARGEST_FILE:,} bytes when unpacked. Give the regions' means only."
         )
     lines = as_utf8(data, str(path), encoding).decode().replace("−", "-").splitlines()
-    longest = max(lines, key=lambda line: sum(map(line.count, "0123456789")), default="")
+    longest = max(lines, key=lambda line: len(line.encode().translate(None, _NOT_DIGITS)), default="")
     separator = next((mark for mark in _SEPARATORS if mark in longest), " ")
     if separator == " ":
         lines = [line.strip() for line in lines]
     try:
         rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         return {
-            number: [cell.replace(",", ".") for cell in row]
+            number: [cell.replace(",", ".") for cell in row] if "," in "".join(row) else row
             for number, row in enumerate(rows, 1)
             if any(map(str.strip, row)) and not _COMMENT.match(row[0])
         }
@@ -84,7 +85,10 @@ def _numbers(path: Path, rows: dict[int, list[str]]) -> Floats:
         raise ConfideError(f"{path}: its lines differ widely in length. Extract the series again.")
     values = np.full((len(rows), width), np.nan)
     for row, cells in zip(values, rows.values(), strict=True):
-        row[: len(cells)] = list(map(_number, cells))
+        try:
+            row[: len(cells)] = cells
+        except ValueError:
+            row[: len(cells)] = list(map(_number, cells))
     return values
 
 

@@ -11,6 +11,7 @@ _STATIONARY_KM_AN_HOUR = 1.0
 # A longer gap says nothing of the speed at either end.
 _LONGEST_GAP_HOURS = 0.5
 _PLACE_KM = 0.5
+_DAY = "person's day"
 _LATITUDE, _LONGITUDE = pl.col("latitude"), pl.col("longitude")
 
 
@@ -23,33 +24,37 @@ def read_fixes(log: Log) -> pl.DataFrame:
 
 def by_day(fixes: pl.DataFrame) -> pl.DataFrame:
     """A day whose stationary fixes are all the same has no location variance."""
-    still = _stationary(fixes)
+    # One number for a person's day is far quicker to group by than a name and a date.
+    days = fixes.select(KEY).unique(maintain_order=True).with_row_index(_DAY)
+    still = _stationary(fixes.join(days, KEY).select(_DAY, "utc", _LATITUDE, _LONGITUDE))
     # Measured from the day's first fix, so that crossing the date line is a short way.
     east = (_LONGITUDE - _LONGITUDE.first() + 180) % 360 - 180
     spread = (_LATITUDE - _LATITUDE.first()).var(ddof=0) + east.var(ddof=0)
-    variance = still.group_by(KEY).agg(location_variance=pl.when(spread > 0).then(spread.log()))
-    days = fixes.select(KEY).unique().join(variance, KEY, how="left")
-    return days.join(_places(still), KEY, how="left").with_columns(pl.col("places").fill_null(0))
+    variance = still.group_by(_DAY).agg(location_variance=pl.when(spread > 0).then(spread.log()))
+    days = days.join(variance, _DAY, how="left").join(_places(still), _DAY, how="left")
+    return days.drop(_DAY).with_columns(pl.col("places").fill_null(0))
 
 
 def _stationary(fixes: pl.DataFrame) -> pl.DataFrame:
     """The fixes that are slow toward the one before or after, or that are near neither in time."""
-    slot = pl.struct(*KEY, pl.col("utc").dt.truncate(_ONE_FIX_EVERY))
-    fixes = fixes.sort(*KEY, "utc", "latitude", "longitude").filter(slot.is_first_distinct())
+    same_day, slot = pl.col(_DAY) == pl.col(_DAY).shift(), pl.col("utc").dt.truncate(_ONE_FIX_EVERY)
+    fixes = fixes.sort(_DAY, "utc", _LATITUDE, _LONGITUDE)
+    fixes = fixes.filter((~same_day | (slot != slot.shift())).fill_null(True))
     hours = pl.col("utc").diff().dt.total_seconds() / 3600
     slow = _km(_LATITUDE.shift(), _LONGITUDE.shift()) < _STATIONARY_KM_AN_HOUR * hours
-    same_day = pl.all_horizontal(pl.col(KEY) == pl.col(KEY).shift())
     before = pl.when(same_day & (hours <= _LONGEST_GAP_HOURS)).then(slow)
     return fixes.filter(pl.max_horizontal(before, before.shift(-1)).fill_null(True))
 
 
 def _places(left: pl.DataFrame) -> pl.DataFrame:
     """A day's earliest fix that belongs to no place founds one, which takes every fix near it."""
-    founded = [left.select(KEY).clear()]
+    first = pl.col(_DAY).ne_missing(pl.col(_DAY).shift())
+    founder = [pl.when(first).then(axis).forward_fill() for axis in (_LATITUDE, _LONGITUDE)]
+    founded = [left.select(_DAY).clear()]
     while len(left):
-        founded.append(left.select(KEY).unique())
-        left = left.filter(_km(_LATITUDE.first().over(KEY), _LONGITUDE.first().over(KEY)) > _PLACE_KM)
-    return pl.concat(founded).group_by(KEY).len("places")
+        founded.append(left.select(_DAY).filter(first))
+        left = left.filter(_km(*founder) > _PLACE_KM)
+    return pl.concat(founded).group_by(_DAY).len("places")
 
 
 def _km(latitude: pl.Expr, longitude: pl.Expr) -> pl.Expr:
