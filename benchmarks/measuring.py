@@ -84,3 +84,8 @@ def say(paragraph: str) -> None:
 def spread(values: Iterable[float], digits: int = 3) -> str:
     numbers = list(map(float, values))
     return f"{statistics.mean(numbers):.{digits}f} ± {statistics.stdev(numbers):.{digits}f}"
+
+
+def grown(values: Iterable[float], digits: int) -> str:
+    """A figure at each size, from the smallest."""
+    return " → ".join(f"{value:,.{digits}f}" for value in values)
