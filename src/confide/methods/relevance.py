@@ -8,8 +8,8 @@ from confide.values import Vector
 
 # A feature keeps half its weights where their mean square is this many times a Newton step's variance.
 _HALF_KEPT = 60
-# Past this signal training settles, and so forgets most of its noise by itself.
-_SETTLING_SIGNAL = 20
+# Past this signal weak features start to tell, and sifting would cost more than it saves.
+_FADING_SIGNAL = 7
 
 
 class Relevance:
@@ -28,7 +28,7 @@ class Relevance:
             for size in ([len(feature.levels)] if feature.levels else [1, 1])
         ]
         self._places = start.linear[:, : sum(self._sizes)]
-        self._doubt = _HALF_KEPT / start.curvature**2 / (1 + (start.signal / _SETTLING_SIGNAL) ** 2)
+        self._doubt = _HALF_KEPT / start.curvature**2 / (1 + (start.signal / _FADING_SIGNAL) ** 4)
 
     def sift(self, weights: Vector, blur: float) -> Vector:
         """`blur` is the noise in a mean gradient, averaged over all rounds."""
