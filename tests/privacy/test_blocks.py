@@ -14,6 +14,7 @@ from confide.privacy.randomness import Randomness
 from confide.queries.gradient import Gradient
 from confide.records.balance import Balance
 from confide.records.parts import Part
+from confide.records.transform import Transform
 
 
 def wide_study(features, heads, hidden):
@@ -63,3 +64,26 @@ def test_a_computer_that_rounds_by_position_gets_one_row_at_a_time():
 
     forward = Forward(Uneven(3, 2), lambda: [torch.randn(3)], 64)
     assert len(np.unique(forward(np.ones((5, 3), np.float32)), axis=0)) == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_rounding_of_a_large_sum_stays_inside_the_bound(seed):
+    """All rows are clipped and pull nearly one way, so the sums are as large as they can be."""
+    study, random, patients = wide_study(3, 1, [2]), np.random.default_rng(seed), 200_000
+    predictor = hostile_predictor(study, random)
+    unchanged = Transform(centre=np.zeros(6), scale=np.ones(6), limit=2.0)
+    predictor = predictor.but(transform=unchanged, weights=0 * predictor.weights)
+    query = Gradient(predictor=predictor, balance=Balance(), clip=1e-3)
+    part = Part(study, random.uniform(0.5, 1, (patients, 3)), np.ones((patients, 1)), np.arange(patients))
+    everyone, others = (query.total(each, Randomness()) for each in (part, part.take(np.arange(1, patients))))
+    assert 0.98e-3 < np.linalg.norm(everyone - others) <= 1e-3
+
+
+def test_the_folds_models_are_not_repeated_nested_or_endless():
+    study = cohorts.study(cross_validation={"folds": 2})
+    one = hostile_predictor(study, np.random.default_rng(0))
+    both = one.but(folds=(0, 1), by_fold=(one, one))
+    both.check(study)
+    for folds, each in ((0, 0), one), (tuple(range(2001)), one), ((0,), both):
+        with pytest.raises(ValueError, match="folds"):
+            one.but(folds=folds, by_fold=(each,) * len(folds)).check(study)

@@ -20,8 +20,9 @@ from confide.results.predictor import Predictor, build
 from confide.study import Study
 from confide.values import Vector
 
-# Float32 norms and products can err by a few parts in 10⁷ each; rows are clipped just inside the bound.
-_ROUNDING_ROOM = 1 - 1e-5
+# One patient's absence moves the others to other blocks, whose float32 sums then round otherwise. Over a million
+# rows that all pull one way, that comes to about a thousandth of the clip, so rows are clipped inside the bound.
+_ROUNDING_ROOM = 0.99
 
 
 class Gradient(Query):

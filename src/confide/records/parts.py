@@ -117,7 +117,7 @@ def split(study: Study, records: Records, key: bytes) -> dict[PartName, Part]:
     place, fold = _hashes(names, key) / 2.0**64, _folds(study, names, key)
     part_of = _parts_at(study, place)
     labelled = ~np.isnan(records.targets).all(axis=1)
-    by_hash = np.argsort(place[person], kind="stable")
+    by_hash = np.lexsort((person, place[person]))
 
     parts = {}
     for index, name in enumerate(PARTS):

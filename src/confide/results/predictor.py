@@ -15,6 +15,7 @@ from confide.models.base import Model
 from confide.privacy.blocks import Forward, Rows
 from confide.records.transform import Transform
 from confide.study import Study
+from confide.study.search import MAX_FOLDS
 from confide.values import Floats, Value
 
 LOGIT_LIMIT = 30.0
@@ -40,6 +41,10 @@ class Predictor(Value):
             raise ValueError("the weights do not fit the study's model")
         if not self.slope.shape == self.offset.shape == (len(study.heads),):
             raise ValueError("the calibration does not fit the study's outcomes")
+        if not len(set(self.folds)) == len(self.folds) <= MAX_FOLDS or any(
+            each.folds for each in self.by_fold
+        ):
+            raise ValueError("the folds' models are repeated, nested or too many")
         for _, predictor in zip(self.folds, self.by_fold, strict=True):
             predictor.check(study)
 

@@ -11,6 +11,7 @@ from pydantic import Field, StrictBool, StrictInt, model_validator
 from confide.study.section import Name, Names, Section
 
 MAX_CANDIDATES = 100
+MAX_FOLDS = 2000
 # Leaving one out, each patient draws a fold from this many bits, so that no two are likely to share one.
 FOLD_BITS = 32
 FORESTS = ("tree", "forest")
@@ -26,7 +27,7 @@ class CrossValidation(Section):
 
     folds: StrictInt | None = Field(default=None, ge=2, le=100)
     leave_one_out: StrictBool = False
-    max_patients: StrictInt = Field(default=200, ge=10, le=2000)
+    max_patients: StrictInt = Field(default=200, ge=10, le=MAX_FOLDS)
 
     @property
     def most_folds(self) -> int:
