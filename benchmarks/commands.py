@@ -14,8 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
-from measuring import CONFIDE, EXAMPLES, example, grown, header, process, show
-from network import until
+from measuring import CONFIDE, EXAMPLES, example, grown, header, process, show, until
 from synthetic_files import Site, write_sites
 
 import confide
@@ -43,12 +42,13 @@ WITHOUT_DATA = {
     "demo --out OUT": "confide.demo(OUT)",
     "demo --network --out OUT": "confide.demo(OUT, network=True)",
     "check STUDY": "confide.check(STUDY)",
+    "audit STUDY": "confide.audit(STUDY)",
     "fetch TEXT_STUDY": "confide.fetch(TEXT_STUDY)",
     "export RESULT --out ONNX": "confide.export(RESULT, ONNX)",
     "hub init 127.0.0.1 --home OUT": "confide.hub(OUT).init('127.0.0.1')",
     "hub join ROSTER --home HUB": "confide.hub(HUB).join(ROSTER)",
     "lead init lead --home OUT": "confide.lead(OUT).init('lead')",
-    "lead roster --home LEAD": "confide.lead(LEAD).roster()",
+    "lead roster HUB_CARD CARD --out OUT --home LEAD": "confide.lead(LEAD).make_roster([HUB_CARD, CARD], OUT)",
     "site init a --data DATA --patient SEQN --home OUT": "confide.site(OUT).init('a', data=DATA, patient='SEQN')",
     "site join ROSTER --home SITE": "confide.site(SITE).join(ROSTER)",
     "site list --home APPROVED": "confide.site(APPROVED).studies(), confide.site(APPROVED).budget()",
@@ -70,6 +70,9 @@ class Case:
         Site(example("sensing"), folder / "logs", people, seed=1).logs()
         confide.simulate(study, data, n_sites=3, out=folder / "result")
         stewards = Loopback(self.homes, dict.fromkeys(SITES, data), patient="SEQN").stewards
+        self.cards = [
+            next(self.homes.glob(f"{name}/*card*")).relative_to(self.homes) for name in ("hub", SITES[0])
+        ]
         stewards[SITES[1]].approve(study)
         stewards[SITES[2]].ledger.propose(Proposal.of(load_study(study), SITES), "lead")
         self.words = {
@@ -84,6 +87,7 @@ class Case:
         shutil.rmtree(run := self.folder / "run", ignore_errors=True)
         shutil.copytree(self.homes, run)
         names = {"OUT": "out", "CSV": "out.csv", "ONNX": "out.onnx", "ROSTER": "roster.json", "HUB": "hub"}
+        names |= {"HUB_CARD": self.cards[0], "CARD": self.cards[1]}
         names |= {"LEAD": "lead"} | dict(zip(("SITE", "APPROVED", "PENDING"), SITES, strict=True))
         return self.words | {word: run / name for word, name in names.items()}
 

@@ -6,7 +6,7 @@ import sys
 import textwrap
 import time
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -62,6 +62,14 @@ def megabytes_in_all(*command: object) -> float:
     if child.returncode:
         raise RuntimeError(f"{command} failed")
     return peak / 2**20
+
+
+def until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + 600
+    while not condition():
+        if time.monotonic() > deadline:
+            raise SystemExit("A party never answered.")
+        time.sleep(0.02)
 
 
 def example(name: str, **tables: object) -> dict:

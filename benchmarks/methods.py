@@ -16,8 +16,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import tomli_w
-from measuring import header, show, spread
-from network import NHANES_STUDY, Rounds, until
+from measuring import header, show, spread, until
+from network import NHANES_STUDY, Rounds
 from sklearn.metrics import roc_auc_score
 
 from confide.api.loopback import Loopback

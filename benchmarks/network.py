@@ -8,7 +8,7 @@ DATA holds nhanes/, with a folder for each site. Only `nhanes` reads it: the oth
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -19,7 +19,7 @@ import numpy as np
 import polars as pl
 import psutil
 import tomli_w
-from measuring import EXAMPLES, header, show
+from measuring import EXAMPLES, header, show, until
 from stock_flower import empty_rounds
 
 import confide
@@ -54,14 +54,6 @@ def write_study(folder: Path, rounds: int, **model: object) -> Path:
     }
     (folder / "study.toml").write_text(tomli_w.dumps(document))
     return folder / "study.toml"
-
-
-def until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + 600
-    while not condition():
-        if time.monotonic() > deadline:
-            raise SystemExit("A party never answered.")
-        time.sleep(0.02)
 
 
 @contextmanager
