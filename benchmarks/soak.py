@@ -8,6 +8,8 @@ from tempfile import TemporaryDirectory
 
 from confide.api.loopback import Loopback
 
+# This folder's network.py would hide the tests' package of that name.
+sys.path.remove(str(Path(__file__).resolve().parent))
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from network.soak import soak
 from parties.world import write_sites

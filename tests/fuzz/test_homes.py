@@ -110,6 +110,14 @@ def test_a_damaged_mapping_is_refused_or_keeps_every_row(world, content):
     assert findings is None or findings["rows"] == 100
 
 
+def test_a_damaged_copy_of_the_records_is_named_when_the_site_starts(world):
+    number = world.ash.approve(world.study())["number"]
+    file = world.ash.home.path / "records" / f"{number}.safetensors"
+    file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(confide.ConfideError, match=f"{file.name}: damaged"):
+        world.ash.serve()
+
+
 def replayed(path, happen):
     with closing(Journal(path)) as journal:
         return [journal.once(lambda: happen(entry)) for entry in ENTRIES]  # noqa: B023

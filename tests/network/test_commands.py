@@ -41,7 +41,7 @@ def test_a_bad_out_is_refused_before_anything_is_proposed(consortium, study):
     assert consortium.stewards["ash"].studies() == before
 
 
-def test_restart_gives_up_an_unfinished_run_at_the_sites_too(consortium, study):
+def interrupted_and_approved_again(consortium, study):
     class Interrupted(Watcher):
         def round_finished(self, figures, rounds):
             raise KeyboardInterrupt
@@ -51,7 +51,25 @@ def test_restart_gives_up_an_unfinished_run_at_the_sites_too(consortium, study):
     with pytest.raises(KeyboardInterrupt):
         confide.run(study, watcher=Interrupted(), **options)
     consortium.approve(study)
+    return options
+
+
+def test_restart_gets_past_a_damaged_journal(consortium, study):
+    earlier = set(consortium.folder.glob("lead/runs/*"))
+    options = interrupted_and_approved_again(consortium, study)
+    (journal,) = set(consortium.folder.glob("lead/runs/*.sqlite")) - earlier
+    journal.write_bytes(b"not a database" * 100)
+    with pytest.raises(confide.ConfideError, match="--restart"):
+        confide.run(study, **options)
+    for steward in consortium.stewards.values():
+        steward.revoke(steward.studies()[-2]["number"])
     confide.run(study, restart=True, **options)
+    assert charged_once(consortium.stewards["ash"], study)
+    assert set(consortium.folder.glob("lead/runs/*")) == earlier
+
+
+def test_restart_gives_up_an_unfinished_run_at_the_sites_too(consortium, study):
+    confide.run(study, restart=True, **interrupted_and_approved_again(consortium, study))
     ash = consortium.stewards["ash"]
     assert ash.studies()[-2]["state"] == "abandoned" and charged_once(ash, study)
 

@@ -32,10 +32,12 @@ def test_a_lead_killed_at_each_point_of_a_request_resumes(consortium, study):
     points = [
         "confide.network.flower.node:Node.push after 6",
         "confide.sealing.sums:SealedSum.open after 4",
+        "shutil.move after 1",
         "confide.parties.lead:Lead.deliver before 1",
     ]
     run_through_kills(consortium, study, {"lead": points})
     assert "Resuming" in logged(consortium, "lead")
+    assert not any(consortium.folder.glob(f".{study.stem}.*"))
 
 
 def test_with_min_sites_a_run_goes_on_without_a_killed_site(consortium):

@@ -98,16 +98,16 @@ def run(
             with suppress(ConfideError), closing(Journal(path)) as journal:
                 leader(journal=journal).abandon()
             forget(path)
-        journal = Journal(path)
-        doing = "Resuming" if journal.resumes else "Starting"
-        watcher.announced(
-            f"{doing} `{checked.name}` (digest {checked.digest[:16]}) at {len(proposal.sites)} sites."
-        )
-        running = leader(journal=journal)
-        result = running.run()
-        result.save(out)
-        watcher.announced(f"The result is saved in {out}. Delivering it to the sites.")
-        running.deliver(result)
+        with closing(Journal(path)) as journal:
+            doing = "Resuming" if journal.resumes else "Starting"
+            watcher.announced(
+                f"{doing} `{checked.name}` (digest {checked.digest[:16]}) at {len(proposal.sites)} sites."
+            )
+            running = leader(journal=journal)
+            result = running.run()
+            result.save(out)
+            watcher.announced(f"The result is saved in {out}. Delivering it to the sites.")
+            running.deliver(result)
     return result
 
 

@@ -28,7 +28,13 @@ class Address(NamedTuple):
             parts = urlsplit("//" + text.strip().removeprefix("https://").rstrip("/"))
             host, port = (parts.hostname or "").encode("idna").decode(), parts.port
             plain = all(letter.isalnum() or letter in ".-_:" for letter in host)
-            if not (host and plain) or port == 0 or parts.path or parts.query or parts.username:
+            if (
+                not (0 < len(host) <= 253 and plain)
+                or port == 0
+                or parts.path
+                or parts.query
+                or parts.username
+            ):
                 raise ValueError
         except ValueError:
             raise ConfideError(

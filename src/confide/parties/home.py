@@ -4,7 +4,6 @@ import base64
 import json
 import os
 import re
-import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -191,10 +190,10 @@ def _read(kind: str, path: Path) -> dict[str, Any]:
         found, version = fields.pop("confide"), fields.pop("format")
     except (ValueError, LookupError):
         found = version = None
-    if found != kind:
+    if found != kind or not isinstance(version, int):
         raise ConfideError(
             f"{path}: not a Confide {kind}, or damaged. Check the path, or get the file again."
         )
     if version != FORMAT:
-        raise ConfideError(f"{path}: stored in format {reprlib.repr(version)}. Upgrade Confide to open it.")
+        raise ConfideError(f"{path}: stored in format {version}. Upgrade Confide to open it.")
     return fields

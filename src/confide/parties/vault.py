@@ -2,6 +2,8 @@
 
 import json
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,11 +65,7 @@ class DiskVault:
 
     def records(self, approval: int) -> Records:
         path = self._records_file(approval)
-        with self.ledger.transaction(), safetensors.safe_open(path, "numpy") as file:
-            if file.metadata() != _RECORDS_FORMAT:
-                raise ConfideError(
-                    f"{path}: stored in another format. Revoke the study, and approve it anew."
-                )
+        with self.ledger.transaction(), _opened(path) as file:
             patients = json.loads(file.get_tensor("patients").tobytes())
             names = None if patients is None else pl.Series("patient", patients, pl.String)
             arrays = {
@@ -119,13 +117,26 @@ class DiskVault:
     def _files_in_use(self, approval: int) -> set[str]:
         if not (path := self._records_file(approval)).exists():
             return set()
-        with safetensors.safe_open(path, "numpy") as file:
+        with _opened(path) as file:
             return {path.name, *json.loads(file.get_tensor("arrays").tobytes()).values()}
 
     def _drop(self, approval: int, *, but: set[str]) -> None:
         for file in self.folder.glob(f"records/{approval}.*"):
             if file.name not in but:
                 file.unlink(missing_ok=True)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            if file.metadata() != _RECORDS_FORMAT:
+                raise ValueError
+            yield file
+    except (ValueError, EOFError, safetensors.SafetensorError):
+        raise ConfideError(
+            f"{path}: damaged, or stored in another format. Revoke the study, and approve it anew."
+        ) from None
 
 
 def _write_stack(path: Path, stack: Stack) -> None:

@@ -12,12 +12,12 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 import safetensors.numpy
-import torch
 from safetensors import SafetensorError
 
 from confide.errors import ConfideError, nearest
 from confide.models import model_class
 from confide.models.base import MAX_WEIGHTS
+from confide.models.sizing import without_values
 from confide.records.loading import Source, load_records
 from confide.records.pretrained.weights import fetch
 from confide.records.transform import Transform
@@ -163,11 +163,9 @@ def _reading(file: str, origin: str) -> Iterator[None]:
 
 def _check_size(study: Study, inputs: int) -> None:
     """The study in a file may ask for any model, so it is first built without values."""
-    kind = model_class(study)
-    kind.check(study)
-    with torch.device("meta"):
-        if sum(map(torch.numel, kind(study, inputs, 1).parameters())) > MAX_WEIGHTS:
-            raise ValueError(f"its model passes the limit of {MAX_WEIGHTS:,} weights")
+    model_class(study).check(study)
+    if sum(weights.numel() for weights in without_values(study, inputs).parameters()) > MAX_WEIGHTS:
+        raise ValueError(f"its model passes the limit of {MAX_WEIGHTS:,} weights")
 
 
 def _predictor(study: Study, model: Mapping[str, Any], saved: Mapping[str, Any]) -> Predictor:

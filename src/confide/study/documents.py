@@ -24,7 +24,15 @@ _DEEP_KEY = re.compile(
     rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{2 * MAX_DEPTH}}}"""
 )
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_PASTED = {
+    "\u00a0\u202f\u3000": "a no-break or wide space. Type a plain one",
+    "“”„‘’": "curly quotes. Type straight ones",
+    "`": "backticks. Remove them",
+}
 _IN_TOML_WORDS = {
+    "float_type": "should be a number, without quotes",
+    "int_type": "should be a whole number, without quotes",
+    "bool_type": "should be true or false, without quotes",
     "missing": "this key is required",
     "tuple_type": "should be a list in square brackets",
     "model_type": "should be a table",
@@ -54,9 +62,17 @@ def read_toml(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise ConfideError(f"{path}: {_TOO_DEEP}. Check its brackets and dots.") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfideError(f"{path}: not valid TOML: {error}. Mend that line.") from None
+        raise ConfideError(f"{path}: not valid TOML: {error}. {_mend(text, error)}") from None
     except ValueError:
         raise ConfideError(f"{path}: a number in it has thousands of digits. Shorten it.") from None
+
+
+def _mend(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Names what a word processor or a web page put in the faulty line, since the eye would miss it."""
+    number = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(number[1]) - 1] if number else ""
+    pasted = (f"That line has {words}." for marks, words in _PASTED.items() if set(marks) & set(line))
+    return next(pasted, "Mend that line.")
 
 
 def parse_json(content: bytes) -> dict[str, Any]:
