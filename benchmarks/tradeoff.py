@@ -37,15 +37,16 @@ MARGIN = 0.005
 SETTINGS = Path(__file__).with_name("tradeoff_settings.csv")
 CHART = Path(__file__).parents[1] / "docs" / "tradeoff.svg"
 METHOD = """\
-Means ± SD over five seeds at δ = 1e-5, on people who took no part. Confide runs the example studies untuned, and its
-ε covers everything that it releases. On the two tables it trains on 70% of the training rows, and keeps the rest for
-its own validation and report; on Reddit it trains on all, learns depression too, and protects whole posts.
-The peer is FedAvg over Opacus's DP-SGD (Poisson sampling, PRV accountant, the whole noise at each site), with the same
-sites and features, and no SMOTE. It trains on all training rows and protects single rows. For each ε, a search on five
-folds of the training rows chose its model (logistic or MLP), scaling, optimiser, learning rate, clip, batch (1/32 of
-a site to all of it), local epochs, rounds, weights of the sites and averaging of rounds. Neither that search nor its
-pooled standardisation is charged to its budget, which favours it. The pooled model and a site alone are scikit-learn's
-logistic regression without privacy; the latter is the mean over the sites that have both classes."""
+Means ± SD over five seeds at δ = 1e-5, on people who took no part. Confide runs the example studies with its
+default rules, which were chosen partly on the training rows of these jobs. Its ε covers everything that it
+releases. On the two tables it trains on 70% of the training rows, and keeps the rest for its own validation and
+report; on Reddit it trains on all, learns depression too, and protects whole posts. The peer is FedAvg over
+Opacus's DP-SGD (Poisson sampling, PRV accountant, the whole noise at each site), with the same sites and
+features, and no SMOTE. It trains on all training rows and protects single rows. For each ε, a search on five
+folds of the training rows chose its model (logistic or MLP), scaling, optimiser, learning rate, clip, batch (1/32
+of a site to all of it), local epochs, rounds, weights of the sites and averaging of rounds. Neither that search
+nor its pooled standardisation is charged to its budget, which favours it. The pooled model and a site alone are
+scikit-learn's logistic regression without privacy; the latter is the mean over the sites that have both classes."""
 
 
 def scaled_auc(train: Rows, test: Rows) -> float:
