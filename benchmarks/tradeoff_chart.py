@@ -34,8 +34,8 @@ def draw(jobs: list[Curves], path: Path) -> None:
     figure = Figure(figsize=(10, 3.6), layout="constrained")
     for axes, job in zip(figure.subplots(1, len(jobs)), jobs, strict=True):
         for label, aucs, colour, marker in (
-            ("Confide, default settings", job.ours, "#0072b2", "o"),
-            ("Opacus FedAvg, tuned for each ε", job.peer, "#d55e00", "s"),
+            ("Confide, defaults", job.ours, "#0072b2", "o"),
+            ("Opacus FedAvg, tuned", job.peer, "#d55e00", "s"),
         ):
             means, spreads = np.mean([*aucs.values()], axis=1), np.std([*aucs.values()], axis=1, ddof=1)
             axes.fill_between(
