@@ -77,3 +77,10 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     source = ROOT / "src"
     files = [path for path in source.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
     assert {path.relative_to(source).as_posix() for path in files} <= set(zipfile.ZipFile(wheel).namelist())
+
+
+def test_a_terminal_without_greek_letters_is_no_failure(demo, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    run = confide("check", demo / "study.toml")
+    assert (run.returncode, run.stderr) == (0, "")
+    assert r"\u03b5" in run.stdout

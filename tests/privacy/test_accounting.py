@@ -65,3 +65,10 @@ def test_events_are_stored_whole(event):
 def test_noise_is_standard_normal_and_unseeded_noise_never_repeats():
     assert stats.kstest(Randomness(bytes(32)).normal(200_000), "norm").pvalue > 0.01
     assert not np.array_equal(Randomness().normal(4), Randomness().normal(4))
+
+
+def test_a_long_schedule_gets_little_more_noise_than_the_central_limit_asks():
+    steps, rate = 200_000, 1e-3
+    least = math.log1p(1 / (accounting.noise_for(1, 1e-5) ** 2 * rate**2 * steps)) ** -0.5
+    found = accounting.calibrate(lambda z: [accounting.gaussian(z, rate=rate, steps=steps)], 1, 1e-5, least)
+    assert least < found < 1.04 * least

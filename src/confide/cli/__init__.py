@@ -41,6 +41,8 @@ def run_process() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Importing torch and SciPy makes a million lasting objects, which the collector would scan again and again.
     gc.set_threshold(1_000_000)
+    # A terminal or a log in another encoding may have no ε.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main()
     gc.freeze()
     sys.exit(status)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
-
 from confide.errors import ConfideError
 from confide.methods import forests, method_of, preparation, recalibration
 from confide.methods.rounds import Rounds
@@ -15,6 +13,7 @@ from confide.methods.steps import Ask, Plan, Steps
 from confide.methods.totals import Count
 from confide.models import MODELS, model_class
 from confide.models.base import MAX_WEIGHTS
+from confide.models.sizing import without_values
 from confide.queries.census import Census
 from confide.queries.local_training import batch_size
 from confide.queries.validation import Validation
@@ -63,8 +62,7 @@ def check_model(study: Study) -> int:
         raise ConfideError(
             f"features: they make {columns:,} columns; the limit is {MAX_COLUMNS:,}. List fewer levels."
         )
-    with torch.device("meta"):
-        module = model(study, study.preprocessing.pca or columns, 1)
+    module = without_values(study, study.preprocessing.pca or columns)
     if list(module.array_shapes.items()) != list(study.array_shapes.items()):
         taken, given = (
             ", ".join(f"`{name}` ({' × '.join(map(str, shape))})" for name, shape in shapes.items()) or "none"

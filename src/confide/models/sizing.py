@@ -10,7 +10,7 @@ from confide.models import model_class
 from confide.models.base import Model
 from confide.study import Study
 
-_ELEMENTWISE = ("normal_", "sub_", "add", "sub", "mul", "div", "__rdiv__")
+_VALUES_ALONE = ("normal_", "sub_", "add", "sub", "mul", "div", "__rdiv__", "mean")
 
 
 class _Unfilled(TorchFunctionMode):
@@ -20,7 +20,7 @@ class _Unfilled(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if getattr(func, "__name__", "") not in _ELEMENTWISE:
+        if getattr(func, "__name__", "") not in _VALUES_ALONE:
             return func(*args, **kwargs)
         return torch.broadcast_tensors(*filter(torch.is_tensor, (*args, *kwargs.values())))[0]
 

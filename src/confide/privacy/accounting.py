@@ -50,7 +50,7 @@ def calibrate(
     """The least noise multiplier, to about 0.5%, at which `events(multiplier)` fit the budget."""
     return float(
         dp.calibrate_dp_mechanism(
-            lambda: _pld(epsilon),
+            lambda: _pld(epsilon, events(guess)),
             lambda multiplier: dp.ComposedDpEvent(list(events(multiplier))),
             epsilon,
             delta,
@@ -115,8 +115,14 @@ def _neighbours(events: Sequence[Event]) -> Any:
     return dp.NeighboringRelation.REPLACE_ONE if replaces else dp.NeighboringRelation.ADD_OR_REMOVE_ONE
 
 
-def _pld(budget: float, events: Sequence[Event] = ()) -> Any:
-    return dp.pld.PLDAccountant(_neighbours(events), value_discretization_interval=budget / 1000)
+def _steps(event: Event) -> int:
+    return int(event.count) * _steps(event.event) if isinstance(event, dp.SelfComposedDpEvent) else 1
+
+
+def _pld(budget: float, events: Sequence[Event]) -> Any:
+    """Any grid gives a true bound, but one that is coarse beside a single step's loss gives a loose one."""
+    points = max(1000, 10 * math.sqrt(sum(map(_steps, events))))
+    return dp.pld.PLDAccountant(_neighbours(events), value_discretization_interval=budget / points)
 
 
 def _by_pld(events: Sequence[Event], delta: float, budget: float) -> float:

@@ -6,15 +6,18 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from confide.values import pack
-
 _SHA256 = SHA256()
 _FROM_ZERO = modes.CTR(bytes(16))
 
 
 def digest(*parts: bytes | str) -> bytes:
     """SHA-256 of the parts, each with its length, so that no two lists collide."""
-    return hashlib.sha256(pack(parts)).digest()
+    hashed = hashlib.sha256()
+    for part in parts:
+        content = part.encode() if isinstance(part, str) else part
+        hashed.update(len(content).to_bytes(8))
+        hashed.update(content)
+    return hashed.digest()
 
 
 def derive(secret: bytes, label: bytes) -> bytes:
