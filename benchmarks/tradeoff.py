@@ -7,6 +7,7 @@ them in tradeoff_settings.csv. The first run encodes the Reddit posts, which Con
 """
 
 import argparse
+import json
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -46,7 +47,9 @@ features, and no SMOTE. It trains on all training rows and protects single rows.
 folds of the training rows chose its model (logistic or MLP), scaling, optimiser, learning rate, clip, batch (1/32
 of a site to all of it), local epochs, rounds, weights of the sites and averaging of rounds. Neither that search
 nor its pooled standardisation is charged to its budget, which favours it. The pooled model and a site alone are
-scikit-learn's logistic regression without privacy; the latter is the mean over the sites that have both classes."""
+scikit-learn's logistic regression without privacy; the latter is the mean over the sites that have both classes.
+The last column is the same difference with `split = [1, 0, 0]`, which like the peer trains on every row and
+reports no accuracy."""
 
 
 def scaled_auc(train: Rows, test: Rows) -> float:
@@ -120,9 +123,12 @@ def retune(name: str, job: Job) -> None:
     pl.concat([*others, chosen], how="vertical_relaxed").sort("job", "epsilon").write_csv(SETTINGS)
 
 
-def confide_aucs(job: Job, epsilon: float) -> list[float]:
+def confide_aucs(job: Job, epsilon: float, *, every_row: bool = False) -> list[float]:
+    study = json.loads(job.study.canonical())
+    if every_row:
+        study["data"]["split"] = [1, 0, 0]
     results = (
-        confide.simulate(job.study, job.sources, site_column=job.site_column, epsilon=epsilon, seed=seed)
+        confide.simulate(study, job.sources, site_column=job.site_column, epsilon=epsilon, seed=seed)
         for seed in accuracy.SEEDS
     )
     risks = (result.predictor.probabilities(result.study, job.test.features)[:, 0] for result in results)
@@ -151,14 +157,16 @@ def measure(name: str, job: Job) -> Curves:
     )
 
 
-def report(curves: Curves) -> None:
+def report(job: Job, curves: Curves) -> None:
     say(f"{curves.title}. Pooled: {curves.pooled:.4f}. A site alone: {curves.alone:.4f}.")
-    header("ε", "Confide", "Peer", "Confide at ε/2", "That less the peer", f"Within {MARGIN}")
+    header("ε", "Confide", "Peer", "Confide at ε/2", "That less the peer", f"Within {MARGIN}", "On every row")
     for epsilon, theirs in curves.peer.items():
         half = curves.ours[epsilon / 2]
         gap = np.mean(half) - np.mean(theirs)
         cells = (spread(aucs, 4) for aucs in (curves.ours[epsilon], theirs, half))
-        show(f"{epsilon:g}", *cells, f"{gap:+.4f}", "yes" if gap >= -MARGIN else "no")
+        alike = half if job.study.data.split[0] == 1 else confide_aucs(job, epsilon / 2, every_row=True)
+        verdict = "yes" if gap >= -MARGIN else "no"
+        show(f"{epsilon:g}", *cells, f"{gap:+.4f}", verdict, f"{np.mean(alike) - np.mean(theirs):+.4f}")
 
 
 def main() -> None:
@@ -178,7 +186,7 @@ def main() -> None:
             retune(name, listed[name])
         else:
             measured.append(measure(name, listed[name]))
-            report(measured[-1])
+            report(listed[name], measured[-1])
     if len(measured) == len(listed):
         draw(measured, CHART)
 
