@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -84,3 +85,8 @@ def test_a_terminal_without_greek_letters_is_no_failure(demo, monkeypatch):
     run = confide("check", demo / "study.toml")
     assert (run.returncode, run.stderr) == (0, "")
     assert r"\u03b5" in run.stdout
+
+
+def test_the_version_is_that_of_the_project():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert confide("--version").stdout == f"confide {project['version']}\n"

@@ -30,6 +30,16 @@ COMMANDS = {
 }
 
 
+class _Version(argparse.Action):
+    """argparse's own action needs the text beforehand, and looking it up would slow every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"confide {version('confide')}")
+        parser.exit()
+
+
 def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     """The options that the user typed. The others keep the Python API's defaults."""
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
@@ -48,19 +58,24 @@ def run_process() -> NoReturn:
     sys.exit(status)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="confide",
         description="Train and validate mental-health models together while no record leaves its hospital. "
         "A research tool, not a diagnosis.",
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         module = import_module(f"confide.cli.{name.replace('-', '_')}")
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         command.set_defaults(execute=module.execute)
         module.define(command)
-    parsed = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parsed = build_parser().parse_args(arguments)
     try:
         parsed.execute(parsed)
     except (ConfideError, OSError) as error:

@@ -9,7 +9,7 @@ import confide
 
 
 def define(parser: ArgumentParser) -> None:
-    parser.add_argument("study", type=Path, metavar="STUDY")
+    parser.add_argument("study", type=Path, metavar="STUDY", help="a study file")
     parser.add_argument("--seed", type=int, metavar="S", help="repeat an audit exactly")
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 

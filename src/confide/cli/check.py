@@ -10,7 +10,7 @@ from confide.cli import given
 
 
 def define(parser: ArgumentParser) -> None:
-    parser.add_argument("study", type=Path, metavar="STUDY")
+    parser.add_argument("study", type=Path, metavar="STUDY", help="a study file")
     parser.add_argument("data", nargs="?", metavar="DATA", help="one site's table or folder of tables")
     parser.add_argument("--mapping", type=Path, metavar="FILE", help="the site's mapping file")
     parser.add_argument(

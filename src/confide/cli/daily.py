@@ -11,7 +11,9 @@ def define(parser: ArgumentParser) -> None:
     parser.add_argument(
         "logs", type=Path, metavar="LOGS", help="a folder with gps.csv, calls.csv and the like"
     )
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE.csv")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FILE.csv", help="a row for each person and day"
+    )
     parser.add_argument(
         "--patient", metavar="COLUMN", help="the column that names a person; default `person`"
     )

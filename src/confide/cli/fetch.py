@@ -7,7 +7,7 @@ import confide
 
 
 def define(parser: ArgumentParser) -> None:
-    parser.add_argument("study", type=Path, metavar="STUDY")
+    parser.add_argument("study", type=Path, metavar="STUDY", help="a study file")
     parser.add_argument("--to", type=Path, metavar="FOLDER", help="fill a folder for a site with no internet")
 
 

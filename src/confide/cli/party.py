@@ -28,7 +28,9 @@ class Actions:
 
     def add_join(self) -> None:
         join = self.add("join", "take the lead's roster, or without one show the current roster", _join)
-        join.add_argument("roster", type=Path, nargs="?", metavar="ROSTER")
+        join.add_argument(
+            "roster", type=Path, nargs="?", metavar="ROSTER", help="the file that the lead sent"
+        )
         join.add_argument("--fingerprint", metavar="TEXT", help="refuse a roster with any other fingerprint")
 
 

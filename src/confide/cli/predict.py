@@ -11,7 +11,9 @@ def define(parser: ArgumentParser) -> None:
     parser.add_argument(
         "data", metavar="DATA", help="a table or a folder of tables; it needs no outcome columns"
     )
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE.csv")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FILE.csv", help="a row for each of DATA's"
+    )
     parser.add_argument("--mapping", type=Path, metavar="FILE", help="the site's mapping file")
     parser.add_argument("--site", metavar="NAME", help="use this simulated site's personal layers")
     parser.add_argument("--shared", action="store_true", help="leave this site's personal layers aside")

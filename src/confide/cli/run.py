@@ -8,7 +8,7 @@ from confide.cli.party import add_home, add_hub, add_sites
 
 
 def define(parser: ArgumentParser) -> None:
-    parser.add_argument("study", type=Path, metavar="STUDY")
+    parser.add_argument("study", type=Path, metavar="STUDY", help="a study file")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the result folder")
     parser.add_argument(
         "--model", type=Path, metavar="DIR", help="the saved model to validate, or to transfer from"

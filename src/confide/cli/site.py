@@ -36,13 +36,13 @@ def define(parser: ArgumentParser) -> None:
     approve = actions.add("approve", "check and fix the records, and allow one run", _approve)
     _add_study(approve)
     _add_data(approve, required=False)
-    actions.add("refuse", "say no to a pending study", _refuse).add_argument(
-        "number", type=int, metavar="NUMBER"
-    )
-    actions.add("revoke", "end an approval", _revoke).add_argument("number", type=int, metavar="NUMBER")
+    _add_number(actions.add("refuse", "say no to a pending study", _refuse))
+    _add_number(actions.add("revoke", "end an approval", _revoke))
     _add_rules(actions.add("policy", "show or change the site's rules", _policy), required=False)
     withdraw = actions.add("withdraw", "leave out patients who withdrew their consent", _withdraw)
-    withdraw.add_argument("patients", nargs="*", metavar="PATIENT")
+    withdraw.add_argument(
+        "patients", nargs="*", metavar="PATIENT", help="identifiers from the patient column"
+    )
     withdraw.add_argument("--file", type=Path, metavar="FILE", help="a list with one patient a line")
     withdraw.add_argument("--undo", action="store_true", help="include them again in later approvals")
     log = actions.add("log", "list, verify or export the log", _log)
@@ -71,6 +71,10 @@ def execute(arguments: Namespace) -> None:
         party.execute(arguments)
     except ConfideError as error:
         raise ConfideError(party.plain(str(error))) from None
+
+
+def _add_number(parser: ArgumentParser) -> None:
+    parser.add_argument("number", type=int, metavar="NUMBER", help="from `confide site list`")
 
 
 def _add_study(parser: ArgumentParser) -> None:

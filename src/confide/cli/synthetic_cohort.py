@@ -12,7 +12,7 @@ def define(parser: ArgumentParser) -> None:
     parser.add_argument("--people", type=int, metavar="N", help="default 256")
     parser.add_argument("--days", type=int, metavar="N", help="of each person; default 28")
     parser.add_argument("--sites", type=int, metavar="N", help="named in the column `site`; default 3")
-    parser.add_argument("--seed", type=int, metavar="S")
+    parser.add_argument("--seed", type=int, metavar="S", help="another seed gives other people; default 0")
     parser.add_argument("--trend", action=BooleanOptionalAction, help="plant a trend over days (the default)")
     parser.add_argument(
         "--shared", action=BooleanOptionalAction, help="give the scales one cause (the default)"
