@@ -28,6 +28,8 @@ COMMANDS = {
     "lead": "set up a consortium's lead, and make the roster",
     "run": "run a study across the consortium, as its lead",
 }
+# These close their ledger or journal as the interpreter ends.
+_WITH_DATABASES = ("hub", "site", "lead", "run")
 
 
 class _Version(argparse.Action):
@@ -54,8 +56,11 @@ def run_process() -> NoReturn:
     # A terminal or a log in another encoding may have no ε.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main()
-    gc.freeze()
-    sys.exit(status)
+    if status or sys.argv[1] in _WITH_DATABASES:
+        gc.freeze()
+        sys.exit(status)
+    # Taking torch and SciPy apart again would add a tenth to a short job, and every file is closed by now.
+    os._exit(0)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -78,6 +83,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parsed = build_parser().parse_args(arguments)
     try:
         parsed.execute(parsed)
+        sys.stdout.flush()
     except (ConfideError, OSError) as error:
         print(f"confide: {error}", file=sys.stderr)
         return 1 if isinstance(error, RunError) else 2

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import dp_accounting as dp
 import numpy as np
+from scipy.optimize import brentq
 
 Event: TypeAlias = dp.DpEvent
 # The events of one study by part of the split. A patient is in one part only.
@@ -48,27 +49,20 @@ def calibrate(
     events: Callable[[float], Sequence[Event]], epsilon: float, delta: float, guess: float
 ) -> float:
     """The least noise multiplier, to about 0.5%, at which `events(multiplier)` fit the budget."""
-    return float(
-        dp.calibrate_dp_mechanism(
-            lambda: _pld(epsilon, events(guess)),
-            lambda multiplier: dp.ComposedDpEvent(list(events(multiplier))),
-            epsilon,
-            delta,
-            dp.ExplicitBracketInterval(
-                *_bracket(lambda z: _by_pld(events(z), delta, epsilon) <= epsilon, guess)
-            ),
-            tol=guess / 200,
-        )
-    )
+    tried: dict[float, float] = {}
 
+    def excess(multiplier: float) -> float:
+        if multiplier not in tried:
+            tried[multiplier] = _by_pld(events(multiplier), delta, epsilon) - epsilon
+        return tried[multiplier]
 
-def _bracket(fits: Callable[[float], bool], guess: float) -> tuple[float, float]:
     # Small steps: a PLD at far too little noise takes minutes and gigabytes.
-    enough = fits(guess)
+    enough = excess(guess) <= 0
     ratio = 0.85 if enough else 1.25
-    while fits(guess * ratio) == enough:
+    while (excess(guess * ratio) <= 0) == enough:
         guess *= ratio
-    return min(guess, guess * ratio), max(guess, guess * ratio)
+    brentq(excess, guess, guess * ratio, xtol=guess / 200)
+    return min(multiplier for multiplier, over in tried.items() if over <= 0)
 
 
 def study_epsilon(spending: Spending, delta: float, budget: float) -> float:
@@ -119,14 +113,11 @@ def _steps(event: Event) -> int:
     return int(event.count) * _steps(event.event) if isinstance(event, dp.SelfComposedDpEvent) else 1
 
 
-def _pld(budget: float, events: Sequence[Event]) -> Any:
-    """Any grid gives a true bound, but one that is coarse beside a single step's loss gives a loose one."""
-    points = max(1000, 10 * math.sqrt(sum(map(_steps, events))))
-    return dp.pld.PLDAccountant(_neighbours(events), value_discretization_interval=budget / points)
-
-
 def _by_pld(events: Sequence[Event], delta: float, budget: float) -> float:
-    return float(_pld(budget, events).compose(dp.ComposedDpEvent(list(events))).get_epsilon(delta))
+    # Any grid gives a true bound, but one that is coarse beside a single step's loss gives a loose one.
+    points = max(1000, 10 * math.sqrt(sum(map(_steps, events))))
+    accountant = dp.pld.PLDAccountant(_neighbours(events), value_discretization_interval=budget / points)
+    return float(accountant.compose(dp.ComposedDpEvent(list(events))).get_epsilon(delta))
 
 
 def to_plain(event: Event) -> dict[str, Any]:
