@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import confide
-from confide.methods import METHODS
+from confide.methods.federating import METHODS
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 

@@ -22,8 +22,8 @@ from sklearn.metrics import roc_auc_score
 
 from confide.api.loopback import Loopback
 from confide.api.skew import DEFAULT_STRENGTH, deal
-from confide.methods import METHODS
 from confide.methods.direct import fit_directly
+from confide.methods.federating import METHODS
 from confide.network.local import Consortium
 from confide.privacy.randomness import Randomness
 from confide.records.loading import load_records

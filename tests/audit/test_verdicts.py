@@ -14,7 +14,7 @@ from support.faults import CLAIM, FAULTS, TASK_TABLES, less_noise, method_study,
 import confide
 from confide.auditing import sums
 from confide.cli import main
-from confide.methods import METHODS
+from confide.methods.federating import METHODS
 from confide.methods.pipeline import TASKS, schedule_of
 from confide.parties.ledger import Ledger
 from confide.queries.base import Query

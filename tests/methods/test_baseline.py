@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from support import bounds, cohorts
 
 import confide
-from confide.methods.baseline import DESCRIBE
 from confide.methods.direct import directly
 from confide.methods.steps import drive
+from confide.methods.tasks.baseline import DESCRIBE
 from confide.queries.baseline import GroupSums, Histograms
 from confide.results.statistics.table import QUANTILES, hidden_columns, suppressed, with_all
 

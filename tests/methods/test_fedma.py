@@ -13,9 +13,10 @@ from support.bounds import SEEDS
 from torch import nn
 
 import confide
-from confide.methods import fedma, fitting
+from confide.methods import fitting
 from confide.methods.direct import directly
-from confide.methods.matching import GAMMA, gains, match
+from confide.methods.federating import fedma
+from confide.methods.federating.matching import GAMMA, gains, match
 from confide.methods.steps import drive
 from confide.models import MODELS
 from confide.models.tabular import Logistic

@@ -8,8 +8,8 @@ from support import cohorts
 
 from confide.methods import scaling
 from confide.methods.direct import directly
+from confide.methods.federating.relevance import Relevance
 from confide.methods.preparation import prepare
-from confide.methods.relevance import Relevance
 from confide.methods.start import starting_point
 from confide.methods.steps import drive
 from confide.methods.totals import MomentSums

@@ -11,7 +11,7 @@ from support import cohorts
 import confide
 from confide.errors import ConfideError
 from confide.methods.direct import fit_directly
-from confide.methods.inheritance import Inheritance
+from confide.methods.tasks.inheritance import Inheritance
 from confide.records.encoding import Encoding
 from confide.records.loading import load_records
 from confide.records.transform import Transform

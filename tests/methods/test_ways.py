@@ -14,11 +14,11 @@ from support.bounds import SEEDS
 
 import confide
 from confide.errors import ConfideError
-from confide.methods import METHODS, fedadam, method_of
 from confide.methods.direct import directly, fit_directly
-from confide.methods.local import LocalEpochs
+from confide.methods.federating import METHODS, fedadam, method_of
+from confide.methods.federating.local import LocalEpochs
+from confide.methods.federating.robust import trimmed_mean
 from confide.methods.preparation import prepare
-from confide.methods.robust import trimmed_mean
 from confide.methods.rounds import Rounds
 from confide.methods.start import starting_point
 from confide.methods.steps import Total, drive

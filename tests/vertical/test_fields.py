@@ -10,7 +10,7 @@ from support.lies import lies, unwalked, values_in
 from vertical.linked import document
 
 import confide.parties.vertical
-from confide.methods.vertical import STEPS, readers, senders
+from confide.methods.tasks.vertical import STEPS, readers, senders
 from confide.network.local import Consortium
 from confide.parties.vertical import matching
 from confide.parties.vertical.parcels import Call, Outbox, Post

@@ -65,7 +65,7 @@ def run(
     """
     from confide.api.fetching import make_ready
     from confide.api.studies import runnable
-    from confide.methods.external import saved_model
+    from confide.methods.tasks.external import saved_model
     from confide.network.flower.node import Client, LeadLink, Node
     from confide.parties.journal import Journal, forget
     from confide.parties.lead import DEFAULT_PATIENCE, Lead

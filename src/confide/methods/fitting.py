@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from confide.errors import ConfideError
-from confide.methods import forests, method_of, preparation, recalibration
+from confide.methods import forests, preparation, recalibration
+from confide.methods.federating import method_of
 from confide.methods.rounds import Rounds
 from confide.methods.schedule import MAX_BATCHES, Phase
 from confide.methods.start import Start, starting_point

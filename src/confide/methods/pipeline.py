@@ -6,18 +6,18 @@ from typing import Any
 
 from confide.errors import ConfideError
 from confide.methods import personal
-from confide.methods.baseline import DESCRIBE
-from confide.methods.comparing import COMPARE
-from confide.methods.external import VALIDATE
-from confide.methods.regression import REGRESS
 from confide.methods.schedule import Schedule
-from confide.methods.selection import SELECT
-from confide.methods.site_models import COMPARE_SITES
 from confide.methods.steps import Plan, Steps
 from confide.methods.task import Task
-from confide.methods.training import TRAIN
-from confide.methods.transfer import TRANSFER
-from confide.methods.vertical import VERTICAL, VerticalSchedule
+from confide.methods.tasks.baseline import DESCRIBE
+from confide.methods.tasks.comparing import COMPARE
+from confide.methods.tasks.external import VALIDATE
+from confide.methods.tasks.regression import REGRESS
+from confide.methods.tasks.selection import SELECT
+from confide.methods.tasks.site_models import COMPARE_SITES
+from confide.methods.tasks.training import TRAIN
+from confide.methods.tasks.transfer import TRANSFER
+from confide.methods.tasks.vertical import VERTICAL, VerticalSchedule
 from confide.plugins import installed
 from confide.privacy import accounting
 from confide.results.result import Result

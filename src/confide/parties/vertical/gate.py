@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from confide.methods.vertical import STEPS, StepName, VerticalSchedule, readers, senders
+from confide.methods.tasks.vertical import STEPS, StepName, VerticalSchedule, readers, senders
 from confide.parties.gate import Gate
 from confide.parties.ledger import Approval
 from confide.parties.messages import Refusal, parsed

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 
 from confide.methods.pipeline import privacy_figures, schedule_of
-from confide.methods.vertical import STEPS, senders
+from confide.methods.tasks.vertical import STEPS, senders
 from confide.parties.courier import Hopeless
 from confide.parties.messages import Refusal
 from confide.parties.vertical.parcels import FOR_LEAD, Call, Outbox, Post

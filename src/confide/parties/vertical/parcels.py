@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cryptography.exceptions import InvalidTag
 
-from confide.methods.vertical import StepName
+from confide.methods.tasks.vertical import StepName
 from confide.parties.messages import Proposal, Refusal, Signed
 from confide.sealing.identity import Card, Identity, Roster
 from confide.sealing.streams import digest

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from confide.errors import ConfideError
 from confide.methods.pipeline import schedule_of
-from confide.methods.vertical import StepName
+from confide.methods.tasks.vertical import StepName
 from confide.parties.messages import Refusal, parsed
 from confide.parties.vertical import matching, model, outcomes
 from confide.privacy.randomness import Randomness

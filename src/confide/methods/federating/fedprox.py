@@ -1,7 +1,7 @@
 """FedProx: averaging, with a penalty that keeps each site near the round's model."""
 
-from confide.methods.fedavg import average, averaging
-from confide.methods.local import LocalEpochs
+from confide.methods.federating.fedavg import average, averaging
+from confide.methods.federating.local import LocalEpochs
 from confide.methods.rounds import Rounds
 from confide.methods.start import Start
 from confide.methods.steps import Plan, Steps

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from confide.errors import ConfideError
-from confide.methods import newton
-from confide.methods.newton import Fit
 from confide.methods.schedule import Phase
-from confide.methods.site_models import alone
 from confide.methods.steps import Plan, Steps
 from confide.methods.task import Task, refuse_model_settings
+from confide.methods.tasks import newton
+from confide.methods.tasks.newton import Fit
+from confide.methods.tasks.site_models import alone
 from confide.records.design import terms_of
 from confide.results.metrics.intervals import SMALLEST_GROUP, hidden
 from confide.results.result import Result

@@ -11,7 +11,7 @@ from confide.methods.schedule import Phase
 from confide.methods.steps import Ask, Plan, Steps
 from confide.methods.tallying import locate
 from confide.methods.task import Task
-from confide.methods.training import TRAIN
+from confide.methods.tasks.training import TRAIN
 from confide.queries.tally import Tally
 from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.results.predictor import Predictor

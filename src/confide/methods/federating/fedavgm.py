@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from confide.methods.fedavg import average, averaging
-from confide.methods.local import LocalEpochs
+from confide.methods.federating.fedavg import average, averaging
+from confide.methods.federating.local import LocalEpochs
 from confide.methods.rounds import Rounds
 from confide.methods.start import Start
 from confide.methods.steps import Plan, Steps

@@ -1,7 +1,7 @@
 """AvgDiff (Ji et al. 2019): θ ← θ − η · mean(θ − θₖ)."""
 
-from confide.methods.fedavg import average, averaging
-from confide.methods.local import LocalEpochs
+from confide.methods.federating.fedavg import average, averaging
+from confide.methods.federating.local import LocalEpochs
 from confide.methods.rounds import Rounds
 from confide.methods.start import Start
 from confide.methods.steps import Plan, Steps

@@ -3,9 +3,9 @@
 import math
 
 from confide.errors import ConfideError
+from confide.methods.federating.optimizer import Optimizer
+from confide.methods.federating.relevance import Relevance
 from confide.methods.method import TRAINING_SHARE, Method
-from confide.methods.optimizer import Optimizer
-from confide.methods.relevance import Relevance
 from confide.methods.rounds import Rounds
 from confide.methods.schedule import Phase
 from confide.methods.start import Start

@@ -10,14 +10,14 @@ from scipy.special import logit
 
 from confide.errors import ConfideError
 from confide.methods import fitting
-from confide.methods.external import origin
-from confide.methods.inheritance import KINDS, Inheritance, layers_of
 from confide.methods.preparation import Prepared
 from confide.methods.schedule import Phase
 from confide.methods.start import Start, starting_point
 from confide.methods.steps import Plan, Steps
 from confide.methods.task import Task
-from confide.methods.training import TRAIN, train_and_test
+from confide.methods.tasks.external import origin
+from confide.methods.tasks.inheritance import KINDS, Inheritance, layers_of
+from confide.methods.tasks.training import TRAIN, train_and_test
 from confide.queries.moments import Moments
 from confide.results.predictor import Predictor, build, trainable
 from confide.results.result import Result

@@ -7,10 +7,10 @@ from typing import Any
 
 from confide.errors import ConfideError
 from confide.methods import evaluation, fitting
-from confide.methods.inheritance import Inheritance
 from confide.methods.schedule import Phase
 from confide.methods.steps import Plan, Steps
 from confide.methods.task import Task
+from confide.methods.tasks.inheritance import Inheritance
 from confide.results.result import Result
 from confide.study import Study
 

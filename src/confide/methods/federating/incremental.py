@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from confide.errors import ConfideError
-from confide.methods import local
-from confide.methods.local import LocalEpochs
+from confide.methods.federating import local
+from confide.methods.federating.local import LocalEpochs
 from confide.methods.method import Method
 from confide.methods.rounds import Rounds
 from confide.methods.start import Start

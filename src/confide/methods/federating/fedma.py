@@ -14,9 +14,9 @@ import torch
 from numpy.typing import NDArray
 
 from confide.errors import ConfideError
-from confide.methods import local
-from confide.methods.local import LocalEpochs
-from confide.methods.matching import match
+from confide.methods.federating import local
+from confide.methods.federating.local import LocalEpochs
+from confide.methods.federating.matching import match
 from confide.methods.method import Method
 from confide.methods.rounds import Rounds
 from confide.methods.schedule import Phase

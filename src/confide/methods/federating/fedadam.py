@@ -4,9 +4,9 @@ from itertools import count
 
 import numpy as np
 
-from confide.methods.fedavg import average, averaging
-from confide.methods.fedavgm import momentum_of
-from confide.methods.local import DEFAULT_ROUNDS, LocalEpochs
+from confide.methods.federating.fedavg import average, averaging
+from confide.methods.federating.fedavgm import momentum_of
+from confide.methods.federating.local import DEFAULT_ROUNDS, LocalEpochs
 from confide.methods.rounds import Rounds
 from confide.methods.start import Start
 from confide.methods.steps import Plan, Steps

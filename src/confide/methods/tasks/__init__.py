@@ -1,0 +1,1 @@
+"""The kinds of study. `methods.pipeline.TASKS` lists them."""
