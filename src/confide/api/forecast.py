@@ -33,9 +33,9 @@ def forecast(study: Study, patients: int, sites: int, prevalence: float) -> dict
             "--patients: a forecast is for one model. Rehearse a comparison with --synthetic N."
         )
     size = min(patients, _MOST_PATIENTS)
-    private, clear = np.mean(
-        [_rehearse(study, size, sites, prevalence, seed) for seed in range(_REPEATS)], axis=0
-    )
+    # A large cohort's result varies little.
+    seeds = range(min(_REPEATS, _MOST_PATIENTS // size))
+    private, clear = np.mean([_rehearse(study, size, sites, prevalence, seed) for seed in seeds], axis=0)
     return {
         "synthetic": True,
         "patients": patients,

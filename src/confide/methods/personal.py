@@ -82,7 +82,7 @@ class _Fitting(Gradient):
         weights = self.predictor.weights.astype(np.float64)
         mean, squares = np.zeros_like(weights), np.zeros_like(weights)
         for step in range(1, _STEPS + 1):
-            rows = (random.uniform(_BATCH) * len(patient)).astype(np.intp)
+            rows = (random.uniform(_BATCH) * len(patient)).astype(np.intp) if len(patient) > _BATCH else None
             gradient = engine.clipped_sum(batch, rows) * personal
             mean += 0.1 * (gradient - mean)
             squares += 0.01 * (gradient**2 - squares)
