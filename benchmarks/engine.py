@@ -24,6 +24,7 @@ from opacus.utils.fast_gradient_clipping_utils import DPLossFastGradientClipping
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
+from confide.models.building import build
 from confide.privacy.randomness import Randomness
 from confide.queries.base import Terms
 from confide.queries.local_training import LocalTraining
@@ -32,7 +33,7 @@ from confide.records.encoding import Encoding
 from confide.records.parts import Part
 from confide.records.synthetic import synthetic_records
 from confide.records.transform import Transform
-from confide.results.predictor import Predictor, build
+from confide.results.predictor import Predictor
 from confide.study import Study, parse_study
 
 ROWS, REPEATS, STEP = 10_000, 5, 1e-3

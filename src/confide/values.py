@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, PlainValidator
 
 Vector = NDArray[np.float64]
+Matrix = NDArray[np.float64]
+Index = NDArray[np.intp]
 LARGEST_VALUE = 1e6
 # In all the lists and tables of one message. The values of an array do not count.
 MAX_ENTRIES = 1_000_000

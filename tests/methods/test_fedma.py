@@ -19,8 +19,8 @@ from confide.methods.federating import fedma
 from confide.methods.federating.matching import GAMMA, gains, match
 from confide.methods.steps import drive
 from confide.models import MODELS
+from confide.models.building import build
 from confide.models.tabular import Logistic
-from confide.results.predictor import build
 
 
 class Convolutional(Logistic):

@@ -12,10 +12,10 @@ import confide
 from confide.errors import ConfideError
 from confide.methods.direct import fit_directly
 from confide.methods.tasks.inheritance import Inheritance
+from confide.models.building import build, trainable
 from confide.records.encoding import Encoding
 from confide.records.loading import load_records
 from confide.records.transform import Transform
-from confide.results.predictor import build, trainable
 from confide.results.result import Result
 
 WIDE = {"range": [-4, 4]}

@@ -11,6 +11,7 @@ from support.bounds import SEEDS, hostile_part, hostile_predictor, moved
 import confide
 from confide.errors import ConfideError
 from confide.methods.direct import fit_directly
+from confide.models.building import build
 from confide.privacy.clipping import Engine
 from confide.queries.agreement import Patterns
 from confide.queries.gradient import Gradient
@@ -18,7 +19,6 @@ from confide.records.balance import Balance
 from confide.records.loading import load_records
 from confide.records.parts import split
 from confide.records.windows.scaling import daily_scaling
-from confide.results.predictor import build
 from confide.study import parse_study
 
 EXAMPLE = tomllib.loads(Path("examples/sensing.toml").read_text())

@@ -13,12 +13,12 @@ from torch.nn import functional
 import confide
 from confide.errors import ConfideError
 from confide.methods.direct import fit_directly
+from confide.models.building import build
 from confide.privacy.clipping import Batch, Engine
 from confide.queries.gradient import Gradient
 from confide.records.balance import Balance
 from confide.records.loading import load_records
 from confide.records.parts import split
-from confide.results.predictor import build
 
 ALL_TRAIN = {"patient": "id", "split": [1, 0, 0]}
 

@@ -10,12 +10,12 @@ from sklearn.metrics import roc_auc_score
 from support import bounds, cohorts
 
 from confide.methods.direct import fit_directly
+from confide.models.building import build
 from confide.models.cross import Cross
 from confide.privacy.blocks import Forward
 from confide.privacy.randomness import Randomness
 from confide.queries.gradient import Gradient
 from confide.records.balance import Balance
-from confide.results.predictor import build
 from confide.results.result import Result
 
 DCN = {"kind": "dcn"}

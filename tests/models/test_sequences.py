@@ -11,12 +11,12 @@ from support import bounds, cohorts, sensors
 import confide
 from confide.errors import ConfideError
 from confide.methods.direct import fit_directly
+from confide.models.building import build
 from confide.privacy.randomness import Randomness
 from confide.queries.gradient import Gradient
 from confide.records.balance import Balance
 from confide.records.loading import load_records
 from confide.records.parts import split
-from confide.results.predictor import build
 
 FUSIONS = ("fc", "factorisation", "multiview")
 

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
+from confide.models.building import build, trainable
 from confide.privacy.randomness import Randomness
 from confide.records.encoding import Encoding
 from confide.records.parts import Part
 from confide.records.stack import Stack, taken
 from confide.records.transform import Transform
-from confide.results.predictor import Predictor, build, trainable
+from confide.results.predictor import Predictor
 
 SEEDS = st.integers(0, 2**32 - 1)
 

@@ -14,13 +14,13 @@ from torch import nn
 import confide
 from confide.errors import ConfideError
 from confide.methods.direct import fit_directly
+from confide.models.building import build, trainable
 from confide.models.pooled import PooledConvolution
 from confide.privacy.clipping import Batch, Engine
 from confide.queries.gradient import Gradient
 from confide.records.balance import Balance
 from confide.records.loading import load_records
 from confide.records.stack import Stack
-from confide.results.predictor import build, trainable
 
 WORDS = {"kind": "words", "steps": 8, "width": 16, "buckets": 256}
 ON_WORDS = ["text-cnn", "text-lstm", "text-bilstm", "hypergraph"]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from confide.api.studies import StudySource, runnable
+from confide.models.building import build
 from confide.records.pretrained import weights
 from confide.study import Study
 
@@ -15,7 +16,5 @@ def fetch(study: StudySource, to: str | Path | None = None) -> list[Path]:
 def make_ready(study: Study) -> None:
     """Fetch what a study that will now run needs, and find a model that cannot be built before anything is spent."""
     if weights.fetch(study) and study.array_shapes:
-        from confide.results.predictor import build
-
         for each in [own for _, own in study.candidates] or [study]:
             build(each, 1, 1)

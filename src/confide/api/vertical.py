@@ -20,7 +20,7 @@ from confide.results import folder
 from confide.results.metrics.ranking import auc
 from confide.results.result import Result
 from confide.study import Study
-from confide.values import Vector
+from confide.values import Matrix, Vector
 
 
 def records_by_site(study: Study, sites: "Sites | Records", watcher: Watcher) -> dict[str, Records]:
@@ -98,7 +98,7 @@ def joint_logits(
     """The whole model, for records that are in one order at every site. Only a simulation has all the parts."""
     parties = study.parties
 
-    def columns(site: str, scores: list[bytes]) -> model.Matrix:
+    def columns(site: str, scores: list[bytes]) -> Matrix:
         return model.columns_for(as_seen_by(study, site), matched[site].features, scores)
 
     scores = [
@@ -151,7 +151,7 @@ def _comparison(
     tests = part_of_rows(study, holder, split_key) == PARTS.index("test")
     true = holder.targets[:, 0]
 
-    def without_privacy(view: Study, features: model.Matrix) -> float | None:
+    def without_privacy(view: Study, features: Matrix) -> float | None:
         encoded = model.columns_for(view, features, [])
         part, _ = model.fit(view, encoded[~tests], true[~tests] == 1, 0.0, "")
         return auc(true[tests], part.logits(encoded[tests]))

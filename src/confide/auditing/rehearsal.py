@@ -4,18 +4,18 @@ from collections import defaultdict
 from contextlib import suppress
 
 import numpy as np
-import torch
 
 from confide.auditing.attack import noiseless
 from confide.auditing.canaries import extreme_patients, widest
 from confide.auditing.coalition import batches_for, sites_for
 from confide.methods.pipeline import schedule_of, task_of
 from confide.methods.steps import Ask, Plan, Total
+from confide.models.building import build, flat_weights
 from confide.privacy.randomness import Randomness
 from confide.records.encoding import Encoding
 from confide.records.parts import split
 from confide.records.transform import Transform
-from confide.results.predictor import Predictor, build, trainable
+from confide.results.predictor import Predictor
 from confide.results.result import Result
 from confide.study import Study
 
@@ -56,11 +56,10 @@ def _untrained(study: Study) -> Result:
         limit=2.0,
         basis=np.eye(columns, axes) if axes else None,
     )
-    weights = torch.nn.utils.parameters_to_vector(trainable(build(study, transform.width, 1.0)))
     predictor = Predictor(
         transform=transform,
         capacity=1.0,
-        weights=weights.detach().numpy(),
+        weights=flat_weights(build(study, transform.width, 1.0)),
         slope=np.ones(heads),
         offset=np.zeros(heads),
     )

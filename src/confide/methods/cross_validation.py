@@ -29,7 +29,7 @@ _DIGITS = FOLD_BITS // DIGIT_BITS
 def fit_phases(study: Study, settings: CrossValidation) -> dict[str, Phase]:
     fits, once = settings.most_folds + 1, fitting.phases(study)
     columns = Encoding(study).width
-    basis = columns * (study.preprocessing.pca or columns) * ("second moment" in once)
+    basis = columns * Encoding(study).projected_width * ("second moment" in once)
     if (size := fits * (4 * fitting.check_model(study) + 8 * (2 * columns + basis))) > _MOST_BYTES:
         raise ConfideError(
             f"cross_validation: {fits} models make {size / 1e6:,.0f} MB; the limit is {_MOST_BYTES / 1e6:.0f}. "

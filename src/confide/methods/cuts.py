@@ -10,9 +10,8 @@ from scipy.special import ndtr, ndtri
 from confide.records.encoding import Encoding
 from confide.records.transform import Transform
 from confide.study import Study
-from confide.values import Vector
+from confide.values import Index, Vector
 
-Index = NDArray[np.intp]
 # A tree minds no outlier, so nothing needs clipping.
 _LIMIT = 100.0
 

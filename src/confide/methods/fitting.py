@@ -14,7 +14,7 @@ from confide.methods.steps import Ask, Plan, Steps
 from confide.methods.totals import Count
 from confide.models import MODELS, model_class
 from confide.models.base import MAX_WEIGHTS
-from confide.models.sizing import without_values
+from confide.models.building import without_values
 from confide.queries.census import Census
 from confide.queries.local_training import batch_size
 from confide.queries.validation import Validation
@@ -63,7 +63,7 @@ def check_model(study: Study) -> int:
         raise ConfideError(
             f"features: they make {columns:,} columns; the limit is {MAX_COLUMNS:,}. List fewer levels."
         )
-    module = without_values(study, study.preprocessing.pca or columns)
+    module = without_values(study)
     if list(module.array_shapes.items()) != list(study.array_shapes.items()):
         taken, given = (
             ", ".join(f"`{name}` ({' × '.join(map(str, shape))})" for name, shape in shapes.items()) or "none"

@@ -9,7 +9,7 @@ from scipy.special import entr, logit
 
 from confide.errors import ConfideError
 from confide.methods import preparation, recalibration
-from confide.methods.cuts import Cuts, Cutter, Index, Paths
+from confide.methods.cuts import Cuts, Cutter, Paths
 from confide.methods.method import TRAINING_SHARE
 from confide.methods.preparation import Prepared
 from confide.methods.schedule import Phase
@@ -19,7 +19,7 @@ from confide.models.forest import Forest, Shape
 from confide.queries.nodes import NodeCounts
 from confide.results.predictor import Predictor
 from confide.study import Study
-from confide.values import LARGEST_VALUE, Vector
+from confide.values import LARGEST_VALUE, Index, Vector
 
 # A node's risk leans toward its parent's as if by this many rows.
 _PARENT_ROWS = 1.0

@@ -11,15 +11,16 @@ import torch
 from numpy.typing import NDArray
 
 from confide.errors import ConfideError, nearest
+from confide.methods.adam import Adam
 from confide.methods.schedule import Phase
 from confide.models.base import Model
+from confide.models.building import for_each_weight, without_values
 from confide.privacy.randomness import Randomness
 from confide.queries.gradient import Gradient
 from confide.records.balance import Balance
-from confide.records.encoding import Encoding
 from confide.records.parts import Part, PartName
 from confide.results.personal import Personal
-from confide.results.predictor import Predictor, build
+from confide.results.predictor import Predictor
 from confide.study import Study
 from confide.values import LARGEST_VALUE, Vector
 
@@ -45,8 +46,7 @@ def check(study: Study, phases: Mapping[str, Phase]) -> None:
             "training.personal: a site judges its layers on its validation patients. "
             "Give validation a share above 0 in data.split."
         )
-    with torch.device("meta"):
-        _personal_layers(study, build(study, study.preprocessing.pca or Encoding(study).width, 1))
+    _personal_layers(study, without_values(study))
 
 
 def personalise(site: str, shared: Predictor, parts: Mapping[PartName, Part], random: Randomness) -> Personal:
@@ -80,14 +80,11 @@ class _Fitting(Gradient):
         engine, heads = self._engine(part, block=_BATCH), len(part.study.heads)
         personal = _personal_weights(part.study, self.predictor.module(part.study))
         weights = self.predictor.weights.astype(np.float64)
-        mean, squares = np.zeros_like(weights), np.zeros_like(weights)
+        adam = Adam(len(weights), momentum=0.9, floor=1e-8)
         for step in range(1, _STEPS + 1):
             rows = (random.uniform(_BATCH) * len(patient)).astype(np.intp) if len(patient) > _BATCH else None
             gradient = engine.clipped_sum(batch, rows) * personal
-            mean += 0.1 * (gradient - mean)
-            squares += 0.01 * (gradient**2 - squares)
-            size = np.sqrt(squares / (1 - 0.99**step)) + 1e-8
-            weights -= _RATE * (1 - (step - 1) / _STEPS) * mean / (1 - 0.9**step) / size
+            weights -= adam.step(gradient, _RATE * (1 - (step - 1) / _STEPS))
             own = weights.clip(-LARGEST_VALUE, LARGEST_VALUE).astype(np.float32)
             engine.weights.copy_(torch.from_numpy(own))
             if step % _STEPS_BETWEEN_CHECKS == 0:
@@ -110,13 +107,8 @@ def _personal_layers(study: Study, module: Model) -> set[str]:
 def _personal_weights(study: Study, module: Model) -> NDArray[np.bool_]:
     """The intercepts are always among them, as a site's prevalence is the first thing that differs."""
     layers = _personal_layers(study, module)
-    return np.concatenate(
-        [
-            np.full(parameter.numel(), name.partition(".")[0] in layers or parameter is module.linear.bias)
-            for name, parameter in module.named_parameters()
-            if parameter.requires_grad
-        ]
-    )
+    own = {parameter for name, parameter in module.named_parameters() if name.partition(".")[0] in layers}
+    return for_each_weight(module, lambda parameter: parameter in own or parameter is module.linear.bias)
 
 
 def _losses(predictor: Predictor, part: Part) -> Vector:

@@ -10,8 +10,9 @@ from scipy.special import logit
 
 from confide.methods.preparation import Prepared
 from confide.methods.steps import Plan
+from confide.models.building import build, flat_weights, for_each_weight, places_of
 from confide.records.balance import Balance
-from confide.results.predictor import Predictor, build, trainable
+from confide.results.predictor import Predictor
 from confide.values import LARGEST_VALUE, Vector
 
 # The signal, and the evidence, at which hidden layers count half.
@@ -69,11 +70,7 @@ def starting_point(plan: Plan, prepared: Prepared) -> Start:
     offset[0] = math.log(balance.ratio) * (-1 if balance.rare else 1)
     intercept = logit(prepared.prevalence) - offset
     module.linear.bias.data = torch.tensor(intercept, dtype=torch.float32)
-    parameters, linear = trainable(module), set(module.linear.parameters())
-    weights = torch.nn.utils.parameters_to_vector(parameters).detach().numpy()
-    places = dict(
-        zip(parameters, torch.arange(len(weights)).split([p.numel() for p in parameters]), strict=True)
-    )
+    places, linear = places_of(module), set(module.linear.parameters())
 
     # A tight clip means less noise and more bias, so it loosens as the signal grows.
     tightness = min(1.5, 0.45 * max(1, prepared.signal / 14) ** 0.55) * (1 if balance.ratio == 1 else 0.7)
@@ -82,7 +79,7 @@ def starting_point(plan: Plan, prepared: Prepared) -> Start:
         Predictor(
             transform=prepared.transform,
             capacity=capacity,
-            weights=weights,
+            weights=flat_weights(module),
             slope=np.ones(heads),
             offset=offset,
         ),
@@ -92,10 +89,8 @@ def starting_point(plan: Plan, prepared: Prepared) -> Start:
         curvature=max(module.curvature, float((1 / (2 + 2 * np.cosh(intercept))).max())),
         signal=prepared.signal,
         sites=prepared.sites,
-        linear=places[module.linear.weight].reshape(heads, -1).numpy(),
-        hidden=np.concatenate(
-            [np.full(parameter.numel(), parameter not in linear) for parameter in parameters]
-        ),
-        tied=np.array([np.concatenate([places[p] for p in copy]) for copy in module.tied()], np.intp),
+        linear=places[module.linear.weight],
+        hidden=for_each_weight(module, lambda parameter: parameter not in linear),
+        tied=np.array([np.concatenate([places[p].ravel() for p in copy]) for copy in module.tied()], np.intp),
         pace=module.pace,
     )

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field
 
+from confide.models.building import build
 from confide.models.dropout import Draws
 from confide.privacy.blocks import Rows
 from confide.privacy.clipping import Batch, Engine
@@ -16,7 +17,7 @@ from confide.privacy.randomness import Randomness
 from confide.queries.base import Query
 from confide.records.balance import Balance, training_rows
 from confide.records.parts import Part
-from confide.results.predictor import Predictor, build
+from confide.results.predictor import Predictor
 from confide.study import Study
 from confide.values import Vector
 

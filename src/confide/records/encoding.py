@@ -42,6 +42,11 @@ class Encoding:
         return max((span.stop for span in self.spans), default=1)
 
     @property
+    def projected_width(self) -> int:
+        """That of a preprocessed row, which a model takes."""
+        return self.study.preprocessing.pca or self.width
+
+    @property
     def spans(self) -> list[slice]:
         """All the columns of each of the study's `tabular` features."""
         return [*self.columns.values(), *(slice(own.start, own.stop + 1) for own in self.vectors.values())]

@@ -33,7 +33,7 @@ class Transform(Value):
         columns = Encoding(study).width
         if not self.centre.shape == self.scale.shape == (columns,):
             raise ValueError("the preprocessing does not fit the study's features")
-        if self.basis is not None and self.basis.shape != (columns, study.preprocessing.pca or columns):
+        if self.basis is not None and self.basis.shape != (columns, Encoding(study).projected_width):
             raise ValueError("the PCA basis does not fit the study")
 
     def standardise(self, study: Study, features: NDArray[np.float64]) -> NDArray[np.float32]:

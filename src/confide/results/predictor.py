@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import expit
 
-from confide.models import model_class
 from confide.models.base import Model
+from confide.models.building import build, trainable
 from confide.privacy.blocks import Forward, Rows
 from confide.records.transform import Transform
 from confide.study import Study
@@ -93,17 +93,6 @@ def probabilities_from(study: Study, logits: NDArray[np.float64]) -> NDArray[np.
         if study.heads[index].outcome == study.heads[index - 1].outcome:
             np.minimum(probabilities[:, index], probabilities[:, index - 1], out=probabilities[:, index])
     return probabilities
-
-
-def trainable(module: torch.nn.Module) -> list[torch.nn.Parameter]:
-    return [parameter for parameter in module.parameters() if parameter.requires_grad]
-
-
-def build(study: Study, inputs: int, capacity: float, seed: int = 0) -> Model:
-    """A new model. The caller's own torch generator stays where it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        return model_class(study)(study, inputs, capacity)
 
 
 @lru_cache(maxsize=4)

@@ -17,14 +17,14 @@ from safetensors import SafetensorError
 from confide.errors import ConfideError, nearest
 from confide.models import model_class
 from confide.models.base import MAX_WEIGHTS
-from confide.models.sizing import without_values
+from confide.models.building import build, without_values
 from confide.records.loading import Source, load_records
 from confide.records.pretrained.weights import fetch
 from confide.records.transform import Transform
 from confide.results import folder
 from confide.results.personal import FOLDER, Personal, beside
 from confide.results.predictions import prediction_table, with_days
-from confide.results.predictor import Predictor, build
+from confide.results.predictor import Predictor
 from confide.study import Study, parse_study
 from confide.study.documents import check_outline, parse_json, read_bytes
 

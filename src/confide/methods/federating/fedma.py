@@ -6,12 +6,10 @@ other half. A unit that is not in use has weights of 0 and is frozen, so every a
 
 import math
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
 from confide.errors import ConfideError
 from confide.methods.federating import local
@@ -24,15 +22,13 @@ from confide.methods.start import Start
 from confide.methods.steps import Plan, Steps, ask_each
 from confide.models import model_class
 from confide.models.base import Model
-from confide.records.encoding import Encoding
-from confide.results.predictor import trainable
+from confide.models.building import places_of, without_values
 from confide.study import Study
-from confide.values import Vector
+from confide.values import Index, Vector
 
 DEFAULT_ROUNDS = 5
 # Units match while their squared distance is within about one part in this of their squared size.
 SHARPNESS = 4.0
-Index = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -48,11 +44,7 @@ class Layer:
 
 
 def hidden_layers(model: Model) -> list[Layer]:
-    parameters = trainable(model)
-    ends = accumulate(parameter.numel() for parameter in parameters)
-    place: dict[Any, Index] = {
-        p: np.arange(end - p.numel(), end).reshape(p.shape) for p, end in zip(parameters, ends, strict=True)
-    }
+    place: dict[Any, Index] = places_of(model)
     layers = []
     for layer, after in pairwise(model.chain()):
         width, following = len(place[layer.weight]), place[after.weight]
@@ -106,8 +98,7 @@ def _train(plan: Plan, start: Start, rounds: Rounds) -> Steps[None]:
 
 
 def _depth(study: Study) -> int:
-    with torch.device("meta"):
-        return len(model_class(study)(study, study.preprocessing.pca or Encoding(study).width, 1).chain())
+    return len(without_values(study).chain())
 
 
 def _phase(study: Study) -> Phase:

@@ -9,13 +9,13 @@ from torch import nn
 
 from confide.errors import ConfideError, nearest
 from confide.models.base import Model
+from confide.models.building import build
 from confide.records.encoding import Encoding
 from confide.records.transform import Transform
-from confide.results.predictor import build
 from confide.results.result import Result
 from confide.study import Study
 from confide.study.codes import code_key
-from confide.values import Vector
+from confide.values import LARGEST_VALUE, Vector
 
 KINDS = ("logistic", "mlp")
 _INPUT_LAYERS, _HEAD_LAYERS = ("linear", "hidden.0"), ("linear", "output")
@@ -63,8 +63,8 @@ class Inheritance:
             basis = np.eye(len(centre))
             basis[np.ix_(self._ours, self._ours)] = (axes / np.sqrt(spreads)) @ axes.T
         return Transform(
-            centre=centre.clip(-1e6, 1e6),
-            scale=scale.clip(max=1e6),
+            centre=centre.clip(-LARGEST_VALUE, LARGEST_VALUE),
+            scale=scale.clip(max=LARGEST_VALUE),
             limit=old.limit,
             basis=basis,
         )

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import logit
 
 from confide.methods import scaling
@@ -20,9 +19,8 @@ from confide.records.encoding import Encoding
 from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.results.statistics.estimates import cohens_d, inference
 from confide.study import Head, Study
-from confide.values import Vector
+from confide.values import LARGEST_VALUE, Matrix, Vector
 
-Matrix = NDArray[np.float64]
 _EXACT_STEPS = 25
 _LONGEST_STEP = 4.0
 # The step after one this short is lost in the grid.
@@ -132,7 +130,7 @@ def _fit(study: Study, head: Head, query: NewtonSums) -> Steps[Fit]:
         longest = float(np.abs(step).max())
         if not head.range:
             step /= max(1, longest / _LONGEST_STEP)
-        query = query.but(coefficients=(query.coefficients + step).clip(-1e6, 1e6))
+        query = query.but(coefficients=(query.coefficients + step).clip(-LARGEST_VALUE, LARGEST_VALUE))
         if exact and head.range:
             query = query.but(unit=min(1.0, query.unit * math.sqrt((sums.squares + 1e-6) / sums.rows)))
         elif settled := exact and longest < _SETTLED:

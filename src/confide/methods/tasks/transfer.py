@@ -18,11 +18,12 @@ from confide.methods.task import Task
 from confide.methods.tasks.external import origin
 from confide.methods.tasks.inheritance import KINDS, Inheritance, layers_of
 from confide.methods.tasks.training import TRAIN, train_and_test
+from confide.models.building import build, flat_weights, for_each_weight
 from confide.queries.moments import Moments
-from confide.results.predictor import Predictor, build, trainable
+from confide.results.predictor import Predictor
 from confide.results.result import Result
 from confide.study import Study
-from confide.values import Vector
+from confide.values import LARGEST_VALUE, Vector
 
 # A small site needs more of its budget for the intercept and the slope, and less for all the other weights.
 _SHARES = {"census": 0.04, "moments": 0.08, "training": 0.53, "recalibration": 0.35}
@@ -109,10 +110,8 @@ def _start(inherited: Inheritance, plan: Plan, prepared: Prepared) -> Start:
         pace = 0 if name in study.transfer.freeze else kept_pace if name in inherited.layers else 1
         paces |= dict.fromkeys(layer.parameters(), pace * (_FULL_PACE if name == "linear" else _HIDDEN_PACE))
     paces[module.linear.bias] = _FULL_PACE
-    parameters = trainable(module)
-    weights = torch.nn.utils.parameters_to_vector(parameters).detach().numpy().clip(-1e6, 1e6)
+    weights = flat_weights(module).clip(-LARGEST_VALUE, LARGEST_VALUE)
     first = usual.predictor.but(capacity=capacity, weights=weights)
     return _Anchored(
-        **vars(replace(usual, predictor=first)),
-        paces=np.concatenate([np.full(parameter.numel(), paces[parameter]) for parameter in parameters]),
+        **vars(replace(usual, predictor=first)), paces=for_each_weight(module, paces.__getitem__)
     )

@@ -10,9 +10,8 @@ from scipy.special import expit
 from confide.records.encoding import Encoding
 from confide.sealing.streams import digest
 from confide.study import Study
-from confide.values import Value, Vector, pack
+from confide.values import Matrix, Value, Vector, pack
 
-Matrix = NDArray[np.float64]
 _FOLDS = 5
 # Strongest first, so that each fit starts near its answer.
 _PENALTIES = (500.0, 100.0, 20.0, 4.0)

@@ -22,7 +22,7 @@ from confide.records.vertical import as_seen_by, rows_by_person
 from confide.results.predictions import csv_bytes, prediction_table
 from confide.study import Study
 from confide.study.vertical import flip_chance
-from confide.values import Value, pack, unpack
+from confide.values import Matrix, Value, pack, unpack
 
 NO, YES, WITHHELD = 0, 1, 2
 PART_FILE, PREDICTIONS_FILE = "part.json", "predictions.csv"
@@ -164,7 +164,7 @@ class Steps:
     def _chance(self) -> float:
         return flip_chance(self.study.privacy.epsilon)
 
-    def _columns(self, people: People, scores: Sequence[bytes]) -> tuple[NDArray[np.intp], model.Matrix]:
+    def _columns(self, people: People, scores: Sequence[bytes]) -> tuple[NDArray[np.intp], Matrix]:
         """Each person's row and columns. One who is not here, or has withdrawn since, has row −1 and no values."""
         own = rows_by_person(self.records)
         rows = np.array([own.get(name, -1) for name in people.names], np.intp)
@@ -172,7 +172,7 @@ class Steps:
         features[rows >= 0] = self.records.features[rows[rows >= 0]]
         return rows, model.columns_for(as_seen_by(self.study, self.site), features, list(scores))
 
-    def _fit(self, columns: model.Matrix, codes: NDArray[np.uint8]) -> tuple[model.ModelPart, model.Matrix]:
+    def _fit(self, columns: Matrix, codes: NDArray[np.uint8]) -> tuple[model.ModelPart, Matrix]:
         view = as_seen_by(self.study, self.site)
         return model.fit(view, columns, codes == YES, self._chance, model.design_of(self.study))
 

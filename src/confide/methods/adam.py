@@ -1,0 +1,23 @@
+"""Adam's steps, on a flat vector."""
+
+import numpy as np
+
+from confide.values import Vector
+
+_SQUARES_MEMORY = 0.99
+
+
+class Adam:
+    """A gradient well below `floor` is not blown up to a full step."""
+
+    def __init__(self, size: int, *, momentum: float, floor: float) -> None:
+        self._momentum, self._floor = momentum, floor
+        self._mean, self._squares, self._steps = np.zeros(size), np.zeros(size), 0
+
+    def step(self, gradient: Vector, rate: float) -> Vector:
+        """How far to move along the gradient."""
+        self._steps += 1
+        self._mean += (gradient - self._mean) * (1 - self._momentum)
+        self._squares += (gradient**2 - self._squares) * (1 - _SQUARES_MEMORY)
+        size = np.sqrt(self._squares / (1 - _SQUARES_MEMORY**self._steps)) + self._floor
+        return np.asarray(rate * self._mean / (1 - self._momentum**self._steps) / size)
