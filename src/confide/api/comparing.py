@@ -1,6 +1,5 @@
 """Several models on one study, in a simulation."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +23,7 @@ def compare(
         raise ConfideError(
             f'{origin}: task = "{given.task}" has no models to compare. Use `confide simulate`.'
         )
-    document = json.loads(given.canonical()) | {"task": "compare"}
+    document = given.document() | {"task": "compare"}
     if given.cross_validation and not given.data.split[2]:
         # The folds choose the winner, so other patients must test it.
         train, validation, _ = given.data.split

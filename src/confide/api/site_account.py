@@ -64,7 +64,7 @@ def terms(vault: DiskVault, proposal: Proposal, approval: Approval | None, site:
         "fewest_sites": policy.smallest_sum(
             proposal, sampled=any(p.sampled for p in schedule.phases.values())
         ),
-        "document": json.loads(study.canonical()),
+        "document": study.document(),
         "privacy": privacy_figures(schedule),
         "releases": schedule.describe(),
         **({"guarantee": guarantee(study), "site": site} if study.vertical else {}),

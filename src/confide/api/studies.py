@@ -1,6 +1,5 @@
 """A study as users give it."""
 
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,7 +32,7 @@ def runnable(source: StudySource) -> Study:
 
 
 def at_epsilon(study: Study, epsilon: float) -> Study:
-    document = json.loads(study.canonical())
+    document = study.document()
     document["privacy"]["epsilon"] = epsilon
     if epsilon == float("inf"):
         document.get("training", {}).pop("min_sites", None)

@@ -46,7 +46,7 @@ def aim(
         phase: [
             replace(ask, query=query, fold=None)
             for ask in own
-            for query in stressed(ask.query, _study_of(study, ask))
+            for query in stressed(ask.query, study.variant(ask.candidate))
         ]
         for phase, own in asks.items()
     }
@@ -87,9 +87,5 @@ def noiseless(ask: Ask, part: Part, random: Randomness) -> Vector:
     return ask.query.answer(seen, Terms(seen.study, 0.0, 1), random.fork())
 
 
-def _study_of(study: Study, ask: Ask) -> Study:
-    return study if ask.candidate is None else study.candidates[ask.candidate][1]
-
-
 def _seen(part: Part, ask: Ask) -> Part:
-    return part.view(_study_of(part.study, ask), None, False)
+    return part.view(part.study.variant(ask.candidate), None, False)

@@ -16,11 +16,6 @@ _ROWS, _ROWS_WITH_ARRAYS = 8, 3
 _LOUD = 5
 
 
-def widest(study: Study) -> Study:
-    """Of a study and its candidates, the one that takes the most arrays."""
-    return max((study, *(each for _, each in study.candidates)), key=lambda each: len(each.array_shapes))
-
-
 def extreme_patients(study: Study, count: int, random: np.random.Generator) -> Records:
     """One row each, with every number and outcome at an end of its range.
 
@@ -38,7 +33,7 @@ def extreme_patients(study: Study, count: int, random: np.random.Generator) -> R
     targets[:4] = np.arange(4)[:count, None] % 2
     arrays = {
         name: Stack.of(_array(study, (count, *shape), random))
-        for name, shape in widest(study).array_shapes.items()
+        for name, shape in study.with_most_arrays.array_shapes.items()
     }
     return Records(features, targets, _names(study, count), arrays)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from confide.auditing.attack import noiseless
-from confide.auditing.canaries import extreme_patients, widest
+from confide.auditing.canaries import extreme_patients
 from confide.auditing.coalition import batches_for, sites_for
 from confide.methods.pipeline import schedule_of, task_of
 from confide.methods.steps import Ask, Plan, Total
@@ -28,7 +28,9 @@ def rehearse(study: Study, random: np.random.Generator) -> dict[str, list[Ask]]:
     """By phase, the first ask for each candidate. A phase that the run never reached has none."""
     # A regression needs more patients than terms.
     few = _PATIENTS + (5 * Encoding(study).width if study.task == "regress" else 0)
-    records = extreme_patients(study, _PATIENTS_WITH_ARRAYS if widest(study).array_shapes else few, random)
+    records = extreme_patients(
+        study, _PATIENTS_WITH_ARRAYS if study.with_most_arrays.array_shapes else few, random
+    )
     part = max(split(study, records, random.bytes(32)).values(), key=lambda each: each.patients)
     plan = Plan(schedule_of(study), tuple(map(str, range(sites_for(study)))), int(random.integers(2**32)))
     if study.task in ("validate", "transfer"):

@@ -14,7 +14,7 @@ import numpy as np
 
 from confide.auditing import bounds
 from confide.auditing.attack import Probe, aim
-from confide.auditing.canaries import extreme_patients, planted, widest
+from confide.auditing.canaries import extreme_patients, planted
 from confide.auditing.coalition import Coalition
 from confide.auditing.findings import CONFIDENCE, Finding, report
 from confide.auditing.rehearsal import rehearse
@@ -103,7 +103,7 @@ def _copies(study: Study, asks: Mapping[str, list[Ask]]) -> int:
     """Arrays are slow to score. It takes more canaries to even out a sample, and to show through more noise."""
     sampled = not all(own[0].query.one_step for own in asks.values())
     with_arrays = _SAMPLED_WITH_ARRAYS if sampled else _COPIES_WITH_ARRAYS
-    usual = with_arrays if widest(study).array_shapes else _COPIES
+    usual = with_arrays if study.with_most_arrays.array_shapes else _COPIES
     return round(usual / min(1, max(0.1, study.privacy.epsilon)))
 
 

@@ -61,7 +61,7 @@ class Schedule:
 
     def terms(self, name: str, *, sites: int, batches: int = 1, candidate: int | None = None) -> Terms:
         phase = self.phases[name]
-        study = self.study if candidate is None else self.study.candidates[candidate][1]
+        study = self.study.variant(candidate)
         if phase.query.one_step or not self.noise:
             return Terms(study, self._gaussian_noise(phase), sites, batches)
         if (name, batches) not in self._sampled_noise:

@@ -100,7 +100,7 @@ class Gate:
             raise Refusal("few sites")
         try:
             query = phase.query.from_bytes(request.query)
-            query.check(study if request.candidate is None else study.candidates[request.candidate][1])
+            query.check(study.variant(request.candidate))
         except ValueError as error:
             raise Refusal("query", str(error)) from None
         return phase, query

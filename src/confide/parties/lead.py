@@ -165,11 +165,7 @@ class Lead:
         return self._lost(asks[gone[0]])
 
     def _lost(self, ask: Ask) -> Total:
-        study = (
-            self._proposal.study
-            if ask.candidate is None
-            else self._proposal.study.candidates[ask.candidate][1]
-        )
+        study = self._proposal.study.variant(ask.candidate)
         return Total(np.zeros(ask.query.size(study)), math.inf, (), ask.site)
 
     def _request(self, ask: Ask, cohort: tuple[str, ...], batches: int) -> _Request:

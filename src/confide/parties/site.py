@@ -221,7 +221,7 @@ class Site:
         gate, content = self._reveal(signed)
 
         def approved(study: Study) -> None:
-            if study not in (gate.proposal.study, *(winner for _, winner in gate.proposal.study.candidates)):
+            if study not in gate.proposal.study.variants:
                 raise Refusal("altered")
 
         if files := parsed(Delivery, content).files:

@@ -15,9 +15,7 @@ from confide.values import Vector
 def banded(study: Study) -> dict[str, list[int]]:
     """The heads of each outcome that has bands."""
     return {
-        name: [index for index, head in enumerate(study.heads) if head.outcome == name]
-        for name, outcome in study.outcomes.items()
-        if outcome.kind == "bands"
+        name: study.places_of(name) for name, outcome in study.outcomes.items() if outcome.kind == "bands"
     }
 
 

@@ -82,11 +82,6 @@ def grid_for(noise: float, per_patient: float) -> Grid:
     return Grid(step, wide=step * 2**31 < per_patient * _PATIENTS_IN_A_WORD)
 
 
-def patient_shares(part: Part) -> Vector:
-    """Each row's weight where, even in an exact study, a patient's rows share a weight of 1."""
-    return 1 / np.bincount(part.patient)[part.patient]
-
-
 def patients_by_group(patient: NDArray[np.intp], group: NDArray[np.intp], groups: int) -> NDArray[np.intp]:
     """How many patients have a row in each group."""
     return np.bincount(np.unique(patient * groups + group) % groups, minlength=groups)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from confide.privacy.randomness import Randomness
-from confide.queries.base import Query, patient_shares
+from confide.queries.base import Query
 from confide.records.parts import Part
 from confide.records.variables import groups_of, table_of, variables_of
 from confide.study import Study
@@ -30,7 +30,7 @@ class GroupSums(Query):
         return math.sqrt(1 + sum(2 if each.range else 1 for each in variables_of(study)))
 
     def total(self, part: Part, random: Randomness) -> Vector:
-        (group, table), groups, weight = table_of(part), len(groups_of(part.study)), patient_shares(part)
+        (group, table), groups, weight = table_of(part), len(groups_of(part.study)), part.share
         sums = [np.bincount(group, weight, groups)]
         for variable, x in zip(variables_of(part.study), table, strict=True):
             columns = (x, 2 * x**2 - 1) if variable.range else (x == at for at in range(len(variable.levels)))
@@ -57,7 +57,7 @@ class Histograms(Query):
         return math.sqrt(_numbers(study))
 
     def total(self, part: Part, random: Randomness) -> Vector:
-        (group, table), bins, weight = table_of(part), self.edges.shape[1] + 1, patient_shares(part)
+        (group, table), bins, weight = table_of(part), self.edges.shape[1] + 1, part.share
         numbers = [x for variable, x in zip(variables_of(part.study), table, strict=True) if variable.range]
         cells = len(groups_of(part.study)) * bins
         counts = [

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from confide.privacy.randomness import Randomness
-from confide.queries.base import patient_shares
 from confide.queries.scoring import Scoring, logits_of
 from confide.records.encoding import Encoding
 from confide.records.parts import Part
@@ -43,5 +42,5 @@ class Influence(Scoring):
             columns[:, span] = kept
         moves /= np.linalg.norm(moves, axis=0).clip(min=1e-4)
         powers = (1, 2) if study.privacy.exact else (1,)
-        sums = [(patient_shares(part) @ moves**power).T.ravel() for power in powers]
+        sums = [(part.share @ moves**power).T.ravel() for power in powers]
         return np.concatenate([[COUNT_SCALE * part.patients], *sums])

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from confide.records.encoding import placed
 from confide.study import Study
 
 INTERCEPT = "(intercept)"
@@ -25,12 +26,6 @@ def terms_of(study: Study) -> list[Term]:
         terms += [Term(name, name, 0)] if feature.range else []
         terms += [Term(f"{name}: {level}", name, at) for at, level in enumerate(feature.levels) if at]
     return terms
-
-
-def placed(values: NDArray[np.float64], bounds: tuple[float, float]) -> NDArray[np.float64]:
-    """Each number's place in its range, from −1 to 1."""
-    low, high = bounds
-    return np.asarray((values.clip(low, high) - low) / (high - low) * 2 - 1)
 
 
 def design(study: Study, features: NDArray[np.float64]) -> NDArray[np.float64]:

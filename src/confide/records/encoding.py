@@ -62,8 +62,7 @@ class Encoding:
         described = zip(self.study.features.values(), self.columns.values(), plain.T, strict=True)
         for feature, span, values in described:
             if feature.range:
-                low, high = feature.range
-                encoded[span] = (values.clip(low, high) - low) / (high - low) * 2 - 1, np.isnan(values)
+                encoded[span] = placed(values, feature.range), np.isnan(values)
             else:
                 encoded[span] = values == np.arange(len(feature.levels))[:, None]
         for span, values in zip(self.vectors.values(), vectors.values(), strict=True):
@@ -82,3 +81,9 @@ def divided(
         features, np.cumsum([len(study.features), *study.vectors.values()])[:-1], axis=1
     )
     return plain, dict(zip(study.vectors, vectors, strict=True))
+
+
+def placed(values: NDArray[np.float64], bounds: tuple[float, float]) -> NDArray[np.float64]:
+    """Each number's place in its range, from −1 to 1."""
+    low, high = bounds
+    return np.asarray((values.clip(low, high) - low) / (high - low) * 2 - 1)

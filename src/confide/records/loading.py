@@ -12,7 +12,7 @@ from confide.errors import ConfideError
 from confide.records.arrays import read_arrays
 from confide.records.encoding import divided
 from confide.records.records import Records
-from confide.records.tables.checking import Checker, outcome_columns
+from confide.records.tables.checking import Checker
 from confide.records.tables.code_lists import gathered
 from confide.records.tables.folders import join
 from confide.records.tables.freesurfer import with_subjects
@@ -106,12 +106,8 @@ def study_tables(
     study: Study, source: Source, site: Mapping, *, outcomes: bool, site_column: str | None
 ) -> tuple[list[Table], list[str]]:
     """The columns that the study needs, under the study's names, and notes for the steward."""
-    features = [
-        column for name, feature in study.read_features.items() for column in feature.column or (name,)
-    ]
-    answers = [
-        column for outcome in study.outcomes.values() for column in outcome_columns(outcome) if outcomes
-    ]
+    features = [column for name, feature in study.read_features.items() for column in feature.columns(name)]
+    answers = [column for outcome in study.outcomes.values() for column in outcome.columns if outcomes]
     patient = [study.data.patient] if study.data.patient else []
     text = [*patient, site_column] if site_column else patient
     text = [*text, *(column for name in study.array_features for column in study.feature_columns[name])]
@@ -156,7 +152,7 @@ def summarise(study: Study, loaded: Loaded) -> dict[str, Any]:
 
 
 def _outcome_counts(study: Study, name: str, records: Records) -> dict[str, Any]:
-    places = [place for place, head in enumerate(study.heads) if head.outcome == name]
+    places = study.places_of(name)
     targets = records.targets[:, places]
     targets = targets[~np.isnan(targets[:, 0])]
     missing = {"missing": len(records) - len(targets)}
@@ -165,6 +161,4 @@ def _outcome_counts(study: Study, name: str, records: Records) -> dict[str, Any]
     counts = np.bincount(targets.sum(axis=1).astype(int), minlength=len(places) + 1).tolist()
     if study.outcomes[name].kind == "binary":
         return {"positive": counts[1], "negative": counts[0], **missing}
-    starts = [f"{study.heads[place].cutoff:g}" for place in places]
-    bands = [f"below {starts[0]}", *(f"from {start}" for start in starts)]
-    return {"bands": dict(zip(bands, counts, strict=True)), **missing}
+    return {"bands": dict(zip(study.outcomes[name].band_names, counts, strict=True)), **missing}

@@ -43,12 +43,15 @@ class Part:
     def patients(self) -> int:
         return int(self.patient[-1]) + 1 if len(self.patient) else 0
 
+    @property
+    def share(self) -> Vector:
+        """Each row's share of its patient."""
+        return 1 / np.bincount(self.patient)[self.patient]
+
     @cached_property
     def weight(self) -> Vector:
-        """Each row's weight. Under DP a patient's rows share a weight of 1; in an exact study each has 1."""
-        if self.study.privacy.exact:
-            return np.ones(len(self.patient))
-        return 1 / np.bincount(self.patient)[self.patient]
+        """Each row's weight: under DP its share, and in an exact study 1."""
+        return np.ones(len(self.patient)) if self.study.privacy.exact else self.share
 
     def keep(self, name: str, version: Hashable, make: Callable[[], T]) -> T:
         """`make()`, remembered until `name` is asked for at another `version`."""

@@ -30,8 +30,7 @@ def synthetic_records(study: Study, patients: int, prevalence: float, seed: int)
     A yes-or-no outcome is positive in `prevalence` of them; higher bands are ever rarer. An array is noise around
     a level of the patient's own, which enters the risk like a feature.
     """
-    # A comparison's records must hold the arrays of the candidate that takes the most.
-    study = max((study, *(each for _, each in study.candidates)), key=lambda each: len(each.array_shapes))
+    study = study.with_most_arrays
     if study.task == "select":
         raise ConfideError("--synthetic: made-up patients have no codes to select from. Give DATA.")
     most = min(10_000_000, MAX_CELLS // cells_in_a_row(study))
@@ -65,11 +64,11 @@ def synthetic_records(study: Study, patients: int, prevalence: float, seed: int)
         means, spreads = statistics[..., ::2], statistics[..., 1::2]
         arrays[DAYS] = Stack.of((means + spreads / 2 * arrays[DAYS].data).astype(np.float32))
     targets = []
-    for name in study.outcomes:
+    for name, outcome in study.outcomes.items():
         risk = columns @ np.asarray(random.laplace(size=columns.shape[1]), np.float32)
         risk = (risk - risk.mean()) / (risk.std() or 1)
         severity = _CORRELATION * risk + np.sqrt(1 - _CORRELATION**2) * random.normal(size=patients)
-        heads = [head for head in study.heads if head.outcome == name]
+        heads = outcome.heads(name)
         for index, head in enumerate(heads):
             share = prevalence if len(heads) == 1 else 0.5 ** (index + 1)
             targets.append(expit(severity - 1) if head.range else severity > norm.isf(share))

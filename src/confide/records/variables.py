@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from confide.records.design import placed
+from confide.records.encoding import placed
 from confide.records.parts import Part
 from confide.study import Study
 
@@ -38,7 +38,7 @@ def table_of(part: Part) -> tuple[NDArray[np.intp], list[NDArray[np.float64]]]:
     ]
     outcomes = []
     for name, outcome in study.outcomes.items():
-        reached = part.targets[:, [head.outcome == name for head in study.heads]].sum(axis=1)
+        reached = part.targets[:, study.places_of(name)].sum(axis=1)
         outcomes.append(reached * 2 - 1 if outcome.kind == "score" else reached)
     groups = outcomes.pop(0) if _grouped(study) else np.zeros(len(part.patient))
     return np.nan_to_num(groups, nan=len(groups_of(study)) - 1).astype(np.intp), values + outcomes
@@ -51,9 +51,8 @@ def _grouped(study: Study) -> bool:
 def _outcomes(study: Study) -> list[Variable]:
     found = []
     for name, outcome in study.outcomes.items():
-        heads = outcome.heads(name)
         levels: tuple[str, ...] = () if outcome.kind == "score" else ("no", "yes")
         if outcome.kind == "bands":
-            levels = (f"below {heads[0].cutoff:g}", *(f"from {head.cutoff:g}" for head in heads))
-        found.append(Variable(name, levels, heads[0].range))
+            levels = outcome.band_names
+        found.append(Variable(name, levels, outcome.heads(name)[0].range))
     return found

@@ -20,9 +20,7 @@ def prediction_table(
     """
     columns = [] if patients is None else [patients.alias(study.data.patient or "")]
     for name, outcome in study.outcomes.items():
-        heads = {
-            head: p for head, p in zip(study.heads, probabilities.T, strict=True) if head.outcome == name
-        }
+        heads = {study.heads[at]: probabilities[:, at] for at in study.places_of(name)}
         if outcome.kind == "bands":
             columns.append(
                 pl.Series(name, np.diff(list(heads.values()), axis=0, prepend=1, append=0).argmin(axis=0))

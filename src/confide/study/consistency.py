@@ -126,8 +126,7 @@ def _check_roles(study: "Study") -> None:
     for name, outcome in study.outcomes.items():
         if name == patient:
             raise ValueError(f"outcomes.{name}: the patient column has this name. Rename the outcome")
-        scored = [outcome.items[item - 1] for item in outcome.key.scored] if outcome.key else outcome.column
-        taken |= {column.casefold(): f"is part of the outcome `{name}`" for column in scored}
+        taken |= {column.casefold(): f"is part of the outcome `{name}`" for column in outcome.columns}
     for name, columns in study.feature_columns.items():
         by_patient = name in study.array_features and study.array_features[name].by_patient
         for column in columns:

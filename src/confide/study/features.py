@@ -19,6 +19,10 @@ class Feature(Section):
     # The feature is then 1 if this code is among those in `column`, and 0 if not.
     has: ListedCode | None = None
 
+    def columns(self, name: str) -> tuple[str, ...]:
+        """The names under which a site's table may hold it."""
+        return self.column or (name,)
+
     @model_validator(mode="before")
     @classmethod
     def _has_two_levels(cls, table: Any) -> Any:

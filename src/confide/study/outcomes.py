@@ -46,11 +46,23 @@ class Outcome(Section):
         """The instrument's scoring key, if the outcome comes from one."""
         return INSTRUMENTS[self.instrument][self.scale] if self.instrument else None
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The scored items, or else the names under which a site's table may hold it."""
+        return tuple(self.items[item - 1] for item in self.key.scored) if self.key else self.column
+
+    @property
+    def band_starts(self) -> tuple[float, ...]:
+        return self.bands or (self.key.bands if self.key else ())
+
+    @property
+    def band_names(self) -> tuple[str, ...]:
+        return (f"below {self.band_starts[0]:g}", *(f"from {start:g}" for start in self.band_starts))
+
     def heads(self, name: str) -> tuple[Head, ...]:
         key = self.key
         if self.kind == "bands":
-            starts = self.bands or (key.bands if key else ())
-            return tuple(Head(name, f"{name}>={start:g}", cutoff=start) for start in starts)
+            return tuple(Head(name, f"{name}>={start:g}", cutoff=start) for start in self.band_starts)
         if self.kind == "score":
             return (Head(name, name, range=self.range or ((0, key.highest) if key else None)),)
         return (Head(name, name, cutoff=key.cutoff if key and self.cutoff is None else self.cutoff),)

@@ -20,6 +20,7 @@ from confide.study.arrays import Shapes
 from confide.study.code_sets import CodeSet
 from confide.study.cohort import Cohort, StudyFeature, StudyOutcome, with_cohort_defaults
 from confide.study.consistency import check_passes, check_together
+from confide.study.documents import validated
 from confide.study.features import MAX_FEATURES, Feature
 from confide.study.kinds import StudyArrayFeature, with_kind, without_kind
 from confide.study.outcomes import Head
@@ -65,6 +66,10 @@ class Study(Section):
     @cached_property
     def heads(self) -> tuple[Head, ...]:
         return tuple(head for name, outcome in self.outcomes.items() for head in outcome.heads(name))
+
+    def places_of(self, outcome: str) -> list[int]:
+        """The places of this outcome's heads."""
+        return [at for at, head in enumerate(self.heads) if head.outcome == outcome]
 
     @property
     def binary_heads(self) -> list[int]:
@@ -112,7 +117,7 @@ class Study(Section):
     @property
     def feature_columns(self) -> dict[str, tuple[str, ...]]:
         """The columns that each feature reads, whether or not it has a kind."""
-        plain = {name: feature.column or (name,) for name, feature in self.read_features.items()}
+        plain = {name: feature.columns(name) for name, feature in self.read_features.items()}
         if self.actigraphy:
             plain |= dict.fromkeys(self.actigraphy.derived, (self.actigraphy.activity,))
         return plain | {name: feature.columns(name) for name, feature in self.array_features.items()}
@@ -120,15 +125,26 @@ class Study(Section):
     @cached_property
     def candidates(self) -> tuple[tuple[str, "Study"], ...]:
         """What a comparison fits: each candidate's name, and the study that would train it alone."""
-        from confide.study.loading import parse_study
-
-        documents = (self.compare or Compare()).documents(json.loads(self.canonical()), self.vectors)
+        documents = (self.compare or Compare()).documents(self.document(), self.vectors)
         candidates = tuple(
-            (name, parse_study(document, f"compare: the candidate `{name}`"))
+            (name, validated(Study, document, f"compare: the candidate `{name}`"))
             for name, document in (documents if self.task == "compare" else ())
         )
         check_passes(self, [candidate for _, candidate in candidates])
         return candidates
+
+    @property
+    def variants(self) -> tuple["Study", ...]:
+        """The study itself, and then its candidates' studies."""
+        return (self, *(study for _, study in self.candidates))
+
+    def variant(self, candidate: int | None) -> "Study":
+        return self if candidate is None else self.candidates[candidate][1]
+
+    @property
+    def with_most_arrays(self) -> "Study":
+        """The variant whose arrays a site's records must hold."""
+        return max(self.variants, key=lambda study: len(study.array_shapes))
 
     @property
     def parties(self) -> Vertical:
@@ -157,6 +173,10 @@ class Study(Section):
     def canonical(self) -> str:
         """The study as JSON, free of the file's comments and layout."""
         return self.model_dump_json(exclude_defaults=True)
+
+    def document(self) -> dict[str, Any]:
+        """A fresh copy of its tables, from which a changed study can be made."""
+        return dict(json.loads(self.canonical()))
 
     @cached_property
     def digest(self) -> str:
@@ -190,13 +210,8 @@ class Study(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _cohort_defaults(cls, document: Any) -> Any:
-        return with_cohort_defaults(document)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _task_split(cls, document: Any) -> Any:
-        return with_task_split(document)
+    def _with_defaults(cls, document: Any) -> Any:
+        return with_cohort_defaults(with_task_split(document))
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

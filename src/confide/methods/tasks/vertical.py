@@ -1,6 +1,5 @@
 """What a vertical study releases, and what that costs. Its messages are not sums: parties/vertical has them."""
 
-import json
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
@@ -78,7 +77,7 @@ class VerticalSchedule(Schedule):
 
 
 def _no_phases(study: Study) -> dict[str, Phase]:
-    for key in json.loads(study.canonical()):
+    for key in study.document():
         if key not in _KEYS:
             raise ConfideError(f"{key}: a vertical study has no use for it. Remove it.")
     for name in study.array_features:

@@ -28,10 +28,6 @@ from confide.study import Feature, Outcome, Study
 from confide.study.codes import code_key
 
 
-def outcome_columns(outcome: Outcome) -> tuple[str, ...]:
-    return tuple(outcome.items[item - 1] for item in outcome.key.scored) if outcome.key else outcome.column
-
-
 def _keys(codes: Iterable[object]) -> set[Key]:
     return set(map(code_key, codes))
 
@@ -67,7 +63,7 @@ class Checker:
         return found
 
     def _fill(self, name: str, feature: Feature, out: Floats) -> None:
-        names = feature.column or (name,)
+        names = feature.columns(name)
         if feature.optional and not self.columns(names, None):
             self.notes.append(f"{name}: no column {shown(names[0])}, so it is missing for everyone")
         role = None if feature.optional else f"holds the feature `{name}`"
@@ -90,12 +86,12 @@ class Checker:
         lacking = [
             name
             for name, outcome in study.outcomes.items()
-            if outcome.optional and not self.columns(outcome_columns(outcome), None)
+            if outcome.optional and not self.columns(outcome.columns, None)
         ]
         for name, outcome in study.outcomes.items():
             # A site with no outcome at all has more likely misnamed a column.
             if name in lacking and len(lacking) < len(study.outcomes):
-                column = shown(outcome_columns(outcome)[0])
+                column = shown(outcome.columns[0])
                 self.notes.append(f"{name}: no column {column}, so it is missing for everyone")
                 found += [np.full(len(self.table), nan)] * len(outcome.heads(name))
                 continue

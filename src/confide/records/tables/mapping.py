@@ -123,7 +123,7 @@ def _resolved(key: str, rule: Rule, study: Study, site_column: str | None, place
     """The rule for each column that `key` stands for. It may name a column, a feature or an outcome."""
     groups: dict[str, tuple[tuple[str, ...], str]] = {}
     for name, feature in study.read_features.items():
-        groups[name] = feature.column or (name,), "number" if feature.range else "code"
+        groups[name] = feature.columns(name), "number" if feature.range else "code"
     for name, array in study.array_features.items():
         groups |= {column: ((column,), "code") for column in array.columns(name)}
         groups |= {f"{name}.{own}": ((f"{name}.{own}",), kind) for own, kind in array.log_columns.items()}

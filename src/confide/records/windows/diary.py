@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from confide.records.tables.checking import Checker, outcome_columns
+from confide.records.tables.checking import Checker
 from confide.records.tables.folders import extended
 from confide.records.tables.identifiers import check_spellings, identifiers, site_names
 from confide.records.tables.mapping import Mapping
@@ -93,12 +93,10 @@ class Diary:
         checker = Checker(whole, problems=self.problems)
         for name, feature in (*self._windows.features.items(), *self._own.items()):
             role = None if feature.optional else f"holds the feature `{name}`"
-            if not checker.columns(feature.column or (name,), role) and feature.optional:
+            if not checker.columns(feature.columns(name), role) and feature.optional:
                 self.notes.append(f"{name}: no table has its column, so it is missing for everyone")
         for name, outcome in self.study.outcomes.items() if self.outcomes else ():
-            checker.columns(
-                outcome_columns(outcome)[: 1 if outcome.key else None], f"holds the outcome `{name}`"
-            )
+            checker.columns(outcome.columns[: 1 if outcome.key else None], f"holds the outcome `{name}`")
         if self.site_column:
             checker.columns([self.site_column], "names the site")
 
@@ -108,7 +106,7 @@ class Diary:
         asked = {
             name: outcome
             for name, outcome in study.outcomes.items()
-            if self.outcomes and checker.columns(outcome_columns(outcome), None)
+            if self.outcomes and checker.columns(outcome.columns, None)
         }
         sites = checker.columns([self.site_column], None) if self.site_column else []
         if not (daily or own or asked or sites):
@@ -183,7 +181,7 @@ class Diary:
 
 
 def _held(checker: Checker, features: Iterable[tuple[str, Feature]]) -> list[str]:
-    return [name for name, feature in features if checker.columns(feature.column or (name,), None)]
+    return [name for name, feature in features if checker.columns(feature.columns(name), None)]
 
 
 def _features(checker: Checker, held: list[str], features: dict[str, AnyFeature]) -> pl.DataFrame:
