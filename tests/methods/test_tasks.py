@@ -9,8 +9,8 @@ from support import cohorts
 
 import confide
 from confide.cli import main
+from confide.methods.scopes import alone
 from confide.methods.steps import Ask, Total, drive
-from confide.methods.tasks.site_models import alone
 from confide.queries.census import Census
 
 VALIDATION = cohorts.DOCUMENT | {"name": "elsewhere", "task": "validate"}

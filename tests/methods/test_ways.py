@@ -14,6 +14,7 @@ from support.bounds import SEEDS
 
 import confide
 from confide.errors import ConfideError
+from confide.methods.adam import SQUARES_MEMORY
 from confide.methods.direct import directly, fit_directly
 from confide.methods.federating import METHODS, fedadam, method_of
 from confide.methods.federating.local import LocalEpochs
@@ -82,7 +83,7 @@ def test_avgdiff_from_0_with_sites_at_1_and_3_and_half_a_step_gives_1():
         ("fedavgm", lambda theta: torch.optim.SGD([theta], lr=0.3, momentum=0.8)),
         (
             "fedadam",
-            lambda theta: torch.optim.Adam([theta], 0.3, (0.8, fedadam.SQUARES_MEMORY), fedadam.ADAPTIVITY),
+            lambda theta: torch.optim.Adam([theta], 0.3, (0.8, SQUARES_MEMORY), fedadam.ADAPTIVITY),
         ),
     ],
 )

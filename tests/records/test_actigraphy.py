@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import confide
 from confide.errors import ConfideError
+from confide.parties.disk_vault import DiskVault
 from confide.parties.ledger import Ledger
-from confide.parties.vault import DiskVault
 from confide.records.actigraphy.days import filled, synthetic
 from confide.records.loading import load_records
 from confide.records.parts import split

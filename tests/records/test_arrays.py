@@ -13,8 +13,8 @@ from confide import models
 from confide.errors import ConfideError
 from confide.models.tabular import Logistic
 from confide.parties.consent import without
+from confide.parties.disk_vault import DiskVault
 from confide.parties.ledger import Ledger
-from confide.parties.vault import DiskVault
 from confide.queries.gradient import Gradient
 from confide.records import arrays
 from confide.records.arrays.reading import Reading

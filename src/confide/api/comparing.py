@@ -23,7 +23,8 @@ def compare(
         raise ConfideError(
             f'{origin}: task = "{given.task}" has no models to compare. Use `confide simulate`.'
         )
-    document = given.document() | {"task": "compare"}
+    document = given.document()
+    document["task"] = "compare"
     if given.cross_validation and not given.data.split[2]:
         # The folds choose the winner, so other patients must test it.
         train, validation, _ = given.data.split

@@ -8,6 +8,7 @@ import polars as pl
 
 from confide.api.loopback import Loopback
 from confide.api.simulation import simulate
+from confide.files import write_whole
 from confide.parties.watcher import Watcher
 from confide.results import folder
 from confide.results.result import Result
@@ -68,5 +69,5 @@ def write_inputs(out: Path) -> list[Path]:
     }
     for path, content in {out / "study.toml": STUDY.read_bytes(), **sites}.items():
         if not path.exists():
-            folder.write_whole(path, content)
+            write_whole(path, content)
     return list(sites)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from confide.api.party import Party, chosen_sites
 from confide.errors import ConfideError
+from confide.files import write_whole
 from confide.network.credentials import node_key
 from confide.parties.home import Home, read_card, read_roster, roster_document, roster_of
 from confide.parties.watcher import Watcher
@@ -41,7 +42,7 @@ class Analyst(Party):
                 read_roster(Path(out))
             except ConfideError:
                 raise ConfideError(f"{out}: exists, and is not a roster. Choose another --out.") from None
-        folder.write_whole(Path(out), roster_document(roster))
+        write_whole(Path(out), roster_document(roster))
         return self.join(out)
 
 
@@ -65,18 +66,17 @@ def run(
     """
     from confide.api.fetching import make_ready
     from confide.api.studies import runnable
-    from confide.methods.tasks.external import saved_model
+    from confide.methods.tasks.saved import saved_model
     from confide.network.flower.node import Client, LeadLink, Node
     from confide.parties.journal import Journal, forget
     from confide.parties.lead import DEFAULT_PATIENCE, Lead
     from confide.parties.messages import Proposal
-    from confide.parties.policy import EXACT_SITES
+    from confide.parties.policy import sites_needed
 
     place, checked, watcher = Home("lead", home), runnable(study), watcher or Watcher()
     roster, patience = place.roster(), DEFAULT_PATIENCE if patience is None else patience
     proposal = Proposal.of(checked, chosen_sites(roster, sites, checked))
-    fewest = EXACT_SITES if checked.privacy.exact else checked.training.min_sites or 1
-    if len(proposal.sites) < fewest:
+    if len(proposal.sites) < (fewest := sites_needed(checked)):
         raise ConfideError(
             f"`{checked.name}` needs {fewest} sites, and has {len(proposal.sites)}. Add sites."
         )

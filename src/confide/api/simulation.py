@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from confide.api.comparison import comparison
 from confide.api.fetching import make_ready
 from confide.api.sites import DEFAULT_SITES, Sites, divide, load_sites
 from confide.api.skew import DEFAULT_STRENGTH, deal
 from confide.api.studies import StudySource, at_epsilon, runnable
 from confide.api.vertical import records_by_site, simulate_vertical
+from confide.api.yardsticks import comparison
 from confide.errors import ConfideError, nearest
 from confide.methods.personal import personalise
 from confide.methods.pipeline import task_of
-from confide.methods.tasks.external import saved_model
+from confide.methods.tasks.saved import saved_model
 from confide.network.local import Consortium
 from confide.parties.policy import EXACT_SITES
 from confide.parties.watcher import Watcher

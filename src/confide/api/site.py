@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from confide.api import site_account, site_settings
 from confide.api.party import Party, chosen_sites
 from confide.errors import ConfideError
+from confide.files import write_private
 from confide.network.credentials import node_key
 from confide.parties import consent
+from confide.parties.disk_vault import POLICY_FILE, DiskVault
 from confide.parties.ledger import Approval, Ledger
 from confide.parties.messages import Proposal
 from confide.parties.policy import Policy
-from confide.parties.storage import write_private
-from confide.parties.vault import POLICY_FILE, DiskVault
 from confide.privacy import accounting
 from confide.records.loading import Loaded
 from confide.records.pretrained import frozen
@@ -154,7 +154,7 @@ class Steward(Party):
         named = consent.as_listed([patients] if isinstance(patients, str) else patients)
         with self.ledger.transaction():
             self.ledger.set_withdrawn(named, withdrawn=not undo)
-            removed, revoked = ({}, []) if undo else consent.apply(self._vault, named)
+            removed, revoked = ({}, []) if undo else self._vault.withdraw(named)
         for number in revoked:
             self._vault.drop_records(number)
         # The cache cannot tell whose encodings it holds.

@@ -8,10 +8,10 @@ from typing import Any
 
 import polars as pl
 
+from confide.parties.disk_vault import DiskVault
 from confide.parties.ledger import Approval, Ledger
 from confide.parties.messages import Proposal, Refusal
 from confide.parties.policy import Policy
-from confide.parties.vault import DiskVault
 from confide.privacy import accounting
 from confide.results.predictions import write_csv
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from confide.errors import ConfideError
+from confide.files import stem_of
 from confide.records.clinical import is_url, source_name
 from confide.records.loading import Loaded, Source, load_records
 from confide.records.records import Records
@@ -107,4 +108,4 @@ def _name_of(source: Source) -> str | None:
     if not isinstance(source, str | os.PathLike) or is_url(source):
         return None
     path = Path(source).resolve()
-    return path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
+    return path.name if path.is_dir() else stem_of(path)

@@ -8,15 +8,14 @@ import numpy as np
 
 from confide.api.sites import Sites, named_sources
 from confide.errors import ConfideError, nearest
+from confide.files import slug, write_whole
 from confide.network.local import Consortium, MemoryVault
-from confide.parties.home import slug
 from confide.parties.vertical import model
 from confide.parties.vertical.steps import PART_FILE
 from confide.parties.watcher import Watcher
 from confide.records.parts import PARTS, part_of_rows
 from confide.records.records import Records
 from confide.records.vertical import as_seen_by, columns_of, load_own, rows_by_person
-from confide.results import folder
 from confide.results.metrics.ranking import auc
 from confide.results.result import Result
 from confide.study import Study
@@ -83,7 +82,7 @@ def simulate_vertical(
         result.save(out)
         for site, kept in files.items():
             for file, content in kept.items():
-                folder.write_whole(_folder(out, study, site) / file, content)
+                write_whole(_folder(out, study, site) / file, content)
     return result
 
 

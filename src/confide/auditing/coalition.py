@@ -11,7 +11,14 @@ import numpy as np
 from confide.methods.pipeline import schedule_of
 from confide.methods.steps import Ask
 from confide.network.local import Consortium
-from confide.parties.messages import Offer, Private, Refusal, Reply, Request, Signed, read_note
+from confide.parties.messages import (
+    Offer,
+    Refusal,
+    Reply,
+    Request,
+    private_letter,
+    read_note,
+)
 from confide.records.records import Records
 from confide.sealing import ckks
 from confide.sealing.streams import digest
@@ -24,7 +31,7 @@ _BATCHES = 2
 
 
 def batches_for(study: Study) -> int:
-    return 1 if all(phase.query.one_step for phase in schedule_of(study).phases.values()) else _BATCHES
+    return _BATCHES if schedule_of(study).trains_locally else 1
 
 
 def sites_for(study: Study) -> int:
@@ -62,8 +69,7 @@ class Coalition:
         for name in self._honest:
             own = self.records if name == self._names[0] else self.records.take(np.zeros(0, np.intp))
             approvals[name] = parties.sites[name].approve(parties.proposal, lambda: own)  # noqa: B023
-            letter = Signed.by(parties.lead, "offer", parties.roster.sites[name].seal(offer.to_bytes()))
-            self._nonces[name] = self._send(name, letter.to_bytes())[0]
+            self._nonces[name] = self._send(name, offer.letter(parties.lead, parties.roster.sites[name]))[0]
         yield
         for name, approval in approvals.items():
             parties.sites[name].close(approval, "abandoned")
@@ -113,8 +119,7 @@ class Coalition:
             batches=self._batches,
             candidate=ask.candidate,
         ).to_bytes()
-        private = Private.hide(self._run, self._keys, request).to_bytes()
-        letter = Signed.by(self._parties.lead, "request", private).to_bytes()
+        letter = private_letter(self._parties.lead, "request", self._run, self._keys, request)
         return cohort, digest(request, self._parties.roster.fingerprint), letter
 
     def _send(self, name: str, letter: bytes) -> tuple[bytes, ckks.Blocks]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from confide.values import Vector
 
-_SQUARES_MEMORY = 0.99
+SQUARES_MEMORY = 0.99
 
 
 class Adam:
@@ -18,6 +18,6 @@ class Adam:
         """How far to move along the gradient."""
         self._steps += 1
         self._mean += (gradient - self._mean) * (1 - self._momentum)
-        self._squares += (gradient**2 - self._squares) * (1 - _SQUARES_MEMORY)
-        size = np.sqrt(self._squares / (1 - _SQUARES_MEMORY**self._steps)) + self._floor
+        self._squares += (gradient**2 - self._squares) * (1 - SQUARES_MEMORY)
+        size = np.sqrt(self._squares / (1 - SQUARES_MEMORY**self._steps)) + self._floor
         return np.asarray(rate * self._mean / (1 - self._momentum**self._steps) / size)

@@ -85,10 +85,6 @@ def check_model(study: Study) -> int:
     return weights
 
 
-def _is_local(plan: Plan) -> bool:
-    return not all(phase.query.one_step for phase in plan.schedule.phases.values())
-
-
 def count_validation(plan: Plan) -> Steps[Validating]:
     """Once a study, however many models it fits. It also sets the sampling rate of local training."""
     study = plan.study
@@ -96,7 +92,7 @@ def count_validation(plan: Plan) -> Steps[Validating]:
     if plan.has(VALIDATION_CENSUS):
         total = yield Ask(VALIDATION_CENSUS, Census())
         validating, sites = Count.of(total), len(total.sites)
-    if _is_local(plan) and validating:
+    if plan.schedule.trains_locally and validating:
         # The rate sets the train part's schedule, so it must not depend on a release from that part.
         per_site = validating.weight * study.data.split[0] / study.data.split[1] / sites
         plan.batches = min(MAX_BATCHES, max(1, round(per_site / batch_size(study))))
@@ -111,7 +107,7 @@ def fit(
     """The calibrated model, and the metrics of its training."""
     study = plan.study
     validating, sites = counted or (yield from count_validation(plan))
-    honest = 1 if _is_local(plan) else max(1, sites - study.privacy.colluding_sites)
+    honest = 1 if plan.schedule.trains_locally else max(1, sites - study.privacy.colluding_sites)
     prepared = yield from preparation.prepare(plan, noise=plan.schedule.noise * math.sqrt(sites / honest))
     counts = {"train": prepared.count, "validation": validating}
     metrics = {"participants": {part: count.figures() for part, count in counts.items() if count}}

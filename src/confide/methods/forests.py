@@ -13,7 +13,7 @@ from confide.methods.cuts import Cuts, Cutter, Paths
 from confide.methods.method import TRAINING_SHARE
 from confide.methods.preparation import Prepared
 from confide.methods.schedule import Phase
-from confide.methods.steps import Ask, Plan, Steps
+from confide.methods.steps import Ask, Plan, Steps, unscored_round
 from confide.models import model_class
 from confide.models.forest import Forest, Shape
 from confide.queries.nodes import NodeCounts
@@ -76,11 +76,7 @@ def grow(plan: Plan, prepared: Prepared) -> Steps[tuple[Predictor, dict[str, Any
         )
         predictor = yield from recalibration.recalibrate(plan, prepared, predictor)
     grown = {"trees": trees.shape.trees, "leaves": int((trees.used + 1).sum()) // 2}
-    return predictor, {"rounds": [_round(number) for number in range(1, rounds + 1)], "forest": grown}
-
-
-def _round(number: int) -> dict[str, Any]:
-    return {"round": number, "loss": None, "accuracy": None}
+    return predictor, {"rounds": [unscored_round(number) for number in range(1, rounds + 1)], "forest": grown}
 
 
 class _Trees:
@@ -161,7 +157,7 @@ def _by_gain(plan: Plan, trees: _Trees) -> Steps[int]:
         held = np.concatenate([children, whole[~dividing]])
         trees.keep_open((_rows(held) >= shape.min_rows) & (_entropy(held) > _NO_GAIN))
         rounds += 1
-        plan.on_round(_round(rounds), shape.depth)
+        plan.on_round(unscored_round(rounds), shape.depth)
     return rounds
 
 
@@ -191,5 +187,5 @@ def _blindly(plan: Plan, trees: _Trees, prepared: Prepared) -> Steps[int]:
     # A leaf that noise alone could fill says little.
     patients = (no + yes).clip(min=0) + 4 * total.noise + _PARENT_ROWS
     trees.risk[trees.open] = usual + (yes - usual * (no + yes)) / patients
-    plan.on_round(_round(1), 1)
+    plan.on_round(unscored_round(1), 1)
     return 1

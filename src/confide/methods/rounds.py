@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from confide.methods.start import Start
-from confide.methods.steps import Ask, Plan, Steps
+from confide.methods.steps import Ask, Plan, Steps, unscored_round
 from confide.methods.totals import Count
 from confide.queries.validation import ACCURACY_SCALE, LOSS_CAP, Validation
 from confide.results.predictor import Predictor
@@ -49,7 +49,7 @@ class Rounds:
         number = len(self.figures) + 1
         self._average = self._average + (weights - self._average) * (_RECENCY + 1) / (number + _RECENCY)
         self._last = _Candidate(number, self._start.at(self._average))
-        figures: dict[str, Any] = {"round": number, "loss": None, "accuracy": None}
+        figures = unscored_round(number)
         if self._patients:
             total = yield Ask("validation", Validation(predictor=self._last.predictor))
             weight = self._patients.weight * len(total.sites) / self._sites

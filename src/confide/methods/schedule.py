@@ -54,6 +54,10 @@ class Schedule:
         self.noise = accounting.noise_for(study.privacy.epsilon, study.privacy.delta)
         self._sampled_noise: dict[tuple[str, int], float] = {}
 
+    @property
+    def trains_locally(self) -> bool:
+        return not all(phase.query.one_step for phase in self.phases.values())
+
     def allows(self, name: str, fold: int | None, candidate: int | None) -> bool:
         phase, settings = self.phases[name], self.study.cross_validation
         folds = settings.numbers if settings and phase.by_fold else ()

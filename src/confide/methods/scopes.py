@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from confide.errors import ConfideError
 from confide.methods.schedule import Phase, Schedule
-from confide.methods.steps import Ask, Plan, Steps
+from confide.methods.steps import Ask, Plan, Steps, unscored_round
 from confide.records.parts import PartName
 from confide.study import Study
 
@@ -35,4 +36,23 @@ def relayed(steps: Steps[T], change: Callable[[Ask], Ask]) -> Steps[T]:
 
 
 def announce(plan: Plan, step: str, number: int, count: int) -> None:
-    plan.on_round({"step": step, "round": number, "loss": None, "accuracy": None}, count)
+    plan.on_round({"step": step, **unscored_round(number)}, count)
+
+
+def alone(site: str, steps: Steps[T]) -> Steps[T | None]:
+    """`steps` with `site` as the whole cohort. None if it drops out, or has nobody to train on."""
+    total: Any = None
+    while total is None or total.sites:
+        try:
+            ask = steps.send(total)
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
+        except ConfideError:
+            break
+        total = yield Ask(f"own {ask.phase}", ask.query, site)
+    return None
+
+
+def own_phases(phases: Mapping[str, Phase]) -> dict[str, Phase]:
+    """These phases as `alone` asks under them."""
+    return {f"own {name}": replace(phase, alone=True) for name, phase in phases.items()}

@@ -114,3 +114,8 @@ def drive(steps: Steps[T], answer: Callable[[Ask], Total]) -> T:
             ask = steps.send(answer(ask))
     except StopIteration as finished:
         return finished.value  # type: ignore[no-any-return]
+
+
+def unscored_round(number: int) -> dict[str, Any]:
+    """What `Plan.on_round` is told of a round that no validation has scored."""
+    return {"round": number, "loss": None, "accuracy": None}

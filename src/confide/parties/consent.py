@@ -6,8 +6,6 @@ import numpy as np
 import polars as pl
 
 from confide.errors import ConfideError
-from confide.parties.messages import Proposal
-from confide.parties.vault import DiskVault
 from confide.records.records import Records
 from confide.records.tables.identifiers import identifiers, spelled_plainly
 from confide.records.tables.problems import Problems
@@ -34,25 +32,3 @@ def without(records: Records, withdrawn: Collection[str]) -> Records:
     # Missing a withdrawal is a worse mistake than leaving out someone whose identifier is spelled alike.
     gone = spelled_plainly(records.patients).is_in(list(withdrawn))
     return records.take(np.flatnonzero(~gone.to_numpy()))
-
-
-def apply(vault: DiskVault, withdrawn: Collection[str]) -> tuple[dict[int, int], list[int]]:
-    """Take these patients out of the open approvals' records, for their next release.
-
-    Returns the rows that each lost, and the exact studies that had begun with one of them. Those are
-    revoked, since a change in their totals would show the patient's record.
-    """
-    ledger, removed, revoked = vault.ledger, {}, []
-    with ledger.transaction():
-        for approval in ledger.approvals(state="approved"):
-            records = vault.records(approval.id)
-            kept = without(records, withdrawn)
-            if Proposal.from_bytes(approval.proposal).study.privacy.exact and ledger.releases(approval.id):
-                if len(kept) < len(records):
-                    ledger.decide(approval.id, "revoked")
-                    revoked.append(approval.id)
-            else:
-                vault.fix_records(approval.id, kept)
-                ledger.update(approval.id, edition=approval.edition + 1)
-                removed[approval.id] = len(records) - len(kept)
-    return removed, revoked

@@ -16,7 +16,7 @@ from cryptography.x509 import InvalidVersion, load_pem_x509_certificate
 from filelock import FileLock, Timeout
 
 from confide.errors import ConfideError
-from confide.parties.storage import write_private
+from confide.files import slug, write_private
 from confide.sealing.identity import Card, Identity, Role, Roster
 from confide.study.documents import parse_json, read_bytes, validated
 
@@ -135,10 +135,6 @@ class Home:
 def spoken(roster: Roster) -> str:
     """The fingerprint for the phone. With 160 bits, whoever makes two rosters cannot give them the same one."""
     return "-".join(re.findall("....", base64.b32encode(roster.fingerprint[:20]).decode()))
-
-
-def slug(name: str) -> str:
-    return re.sub(r"\W+", "-", name).strip("-")[:40] or "unnamed"
 
 
 def read_card(path: Path) -> Card:

@@ -17,7 +17,14 @@ from confide.methods import pipeline
 from confide.methods.steps import Ask, Plan, Total, drive
 from confide.parties.courier import Courier, Hopeless, Link
 from confide.parties.journal import Journal
-from confide.parties.messages import Delivery, LetterKind, Offer, Private, Proposal, Request, Signed
+from confide.parties.messages import (
+    Delivery,
+    LetterKind,
+    Offer,
+    Proposal,
+    Request,
+    private_letter,
+)
 from confide.parties.vertical.lead import conduct
 from confide.parties.vertical.parcels import Post
 from confide.parties.watcher import Watcher
@@ -118,20 +125,18 @@ class Lead:
             self._schedule, tuple(self._cohort), self._seed, self._watcher.round_finished, saved=self._saved
         )
         result = drive(pipeline.run(plan), lambda ask: self._total(ask, plan.batches))
-        return Result(result.study, result.predictor, result.metrics | {"left_out": self._left_out})
+        return replace(result, metrics=result.metrics | {"left_out": self._left_out})
 
     def _offer(self) -> tuple[dict[str, bytes], dict[str, str]]:
         offer = Offer(
             roster=self._roster.fingerprint, run=self._run, proposal=self._proposal, keys=self._keys
         )
-        content, sites = offer.to_bytes(), self._proposal.sites
         letters = {
-            site: Signed.by(self._identity, "offer", self._roster.sites[site].seal(content)).to_bytes()
-            for site in sites
+            site: offer.letter(self._identity, self._roster.sites[site]) for site in self._proposal.sites
         }
         collected = self._courier.collect(
             letters,
-            may_lose=self._dispensable(len(sites)),
+            may_lose=self._dispensable(len(letters)),
             on_answer=lambda site: self._watcher.announced(f"{site} is online and has approved."),
         )
         return collected.contents, collected.absent
@@ -220,9 +225,7 @@ class Lead:
         return self._journal.once(lambda: self._courier.collect(letters, may_lose=0).contents)
 
     def _letter(self, kind: LetterKind, content: bytes) -> bytes:
-        return Signed.by(
-            self._identity, kind, Private.hide(self._run, self._keys, content).to_bytes()
-        ).to_bytes()
+        return private_letter(self._identity, kind, self._run, self._keys, content)
 
     def _dispensable(self, sites: int) -> int:
         return max(0, sites - (self._proposal.study.training.min_sites or sites))

@@ -119,6 +119,9 @@ class Offer(Value):
     proposal: Proposal
     keys: RunKeys
 
+    def letter(self, lead: Identity, site: Card) -> bytes:
+        return Signed.by(lead, "offer", site.seal(self.to_bytes())).to_bytes()
+
 
 class Request(Value):
     """`cohort` maps each site that must answer to its nonce. `step` tells apart equal queries."""
@@ -217,3 +220,7 @@ def read_note(signed: Signed, site: Card, letter_digest: bytes) -> Note:
     if note.letter != letter_digest or (note.code != "ok" and note.code not in REASONS):
         raise Refusal("bad upload")
     return note
+
+
+def private_letter(lead: Identity, kind: LetterKind, run: bytes, keys: RunKeys, content: bytes) -> bytes:
+    return Signed.by(lead, kind, Private.hide(run, keys, content).to_bytes()).to_bytes()

@@ -13,6 +13,11 @@ from confide.study.section import Name, Names, Number, Section
 EXACT_SITES = 3
 
 
+def sites_needed(study: Study) -> int:
+    """The fewest that can run the study, whatever their policies."""
+    return EXACT_SITES if study.privacy.exact else study.training.min_sites or 1
+
+
 class Policy(Section):
     """`patient` is the column that names a person. (ε, δ) caps all studies together."""
 
@@ -37,7 +42,7 @@ class Policy(Section):
         return not study.privacy.exact
 
     def fewest_sites(self, study: Study) -> int:
-        return max(self.min_sites, study.training.min_sites or 1, EXACT_SITES if study.privacy.exact else 1)
+        return max(self.min_sites, sites_needed(study))
 
     def smallest_sum(self, proposal: Proposal, *, sampled: bool) -> int:
         """The fewest sites whose answers may be added up. An exact study's sums hold every site."""

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from cryptography.exceptions import InvalidTag
 
@@ -15,7 +14,7 @@ from confide.parties import consent, messages
 from confide.parties.gate import Gate
 from confide.parties.ledger import Approval, Ledger, State
 from confide.parties.messages import Delivery, Note, Offer, Private, Proposal, Refusal, Reply, Signed, parsed
-from confide.parties.policy import Policy
+from confide.parties.vault import Vault
 from confide.parties.vertical import gate as vertical
 from confide.privacy.randomness import Randomness
 from confide.records.parts import split
@@ -31,25 +30,6 @@ from confide.study import Study
 MAX_PENDING = 100
 _LONGEST_DETAIL = 1000
 log = logging.getLogger("confide.site")
-
-
-class Vault(Protocol):
-    """What a site keeps besides its ledger: on disk at a hospital, in memory in a simulation."""
-
-    def policy(self) -> Policy: ...
-
-    def fix_records(self, approval: int, records: Records) -> None: ...
-
-    def records(self, approval: int) -> Records: ...
-
-    def drop_records(self, approval: int) -> None: ...
-
-    def keep_result(self, approval: int, result: Result, personal: Personal | None) -> None: ...
-
-    def keep(self, name: str, content: bytes) -> None:
-        """What a vertical study leaves at this site: its part of a model, or predictions."""
-
-    def kept(self, name: str) -> bytes | None: ...
 
 
 @dataclass

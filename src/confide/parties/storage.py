@@ -1,36 +1,12 @@
-"""The files of the parties: private, versioned, and on disk before a write returns."""
+"""The databases of the parties: private, versioned, and on disk before a write returns."""
 
-import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import mkstemp
-from typing import Any, BinaryIO
+from typing import Any
 
 from confide.errors import ConfideError
-
-
-def write_private(path: Path, content: bytes) -> None:
-    with private_file(path) as file:
-        file.write(content)
-
-
-@contextmanager
-def private_file(path: Path) -> Iterator[BinaryIO]:
-    """Replace the file whole with one that only its owner can read, or leave it as it was."""
-    path.parent.mkdir(mode=0o700, exist_ok=True)
-    descriptor, scratch = mkstemp(dir=path.parent, prefix=".")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
-        Path(scratch).replace(path)
-    except OSError as error:
-        raise ConfideError(f"{path}: cannot be written ({error.strerror}). Free some disk space.") from None
-    finally:
-        Path(scratch).unlink(missing_ok=True)
 
 
 class _Database(sqlite3.Connection):

@@ -1,14 +1,12 @@
 """Writing results so that a failure loses nothing, and nobody else's files are overwritten."""
 
-import os
 import shutil
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from uuid import uuid4
 
 from confide.errors import ConfideError
+from confide.files import created
 from confide.study.documents import parse_json, read_bytes
 
 MARK = {"product": "confide", "format": 1}
@@ -39,7 +37,8 @@ def replace(out: Path, files: Mapping[str, bytes]) -> None:
     try:
         for name, content in files.items():
             Path(scratch, name).parent.mkdir(exist_ok=True)
-            _write(Path(scratch, name), content)
+            with created(scratch / name, private=False) as file:
+                file.write(content)
         out.mkdir(exist_ok=True)
         # Metrics, figures or personal models of an earlier result would pass for its own.
         for pattern in ("metrics.json", "report.html", "figures/*.svg", "personal/*.safetensors"):
@@ -50,27 +49,6 @@ def replace(out: Path, files: Mapping[str, bytes]) -> None:
             shutil.move(Path(scratch, name), out / name)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Replace one file, or leave it as it was."""
-    scratch = path.with_name(f".{uuid4().hex}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _write(scratch, content)
-        scratch.replace(path)
-    except OSError as error:
-        raise ConfideError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from None
-    finally:
-        with suppress(OSError):
-            scratch.unlink()
-
-
-def _write(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _is_result(out: Path) -> bool:

@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from confide.errors import ConfideError
-from confide.results.folder import write_whole
+from confide.files import write_whole
 from confide.study import Study
 
 

@@ -107,7 +107,7 @@ class Result:
         model = {
             **folder.MARK,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
-            "study": json.loads(self.study.canonical()),
+            "study": self.study.document(),
         }
         if predictor:
             model |= {
@@ -161,10 +161,10 @@ def _reading(file: str, origin: str) -> Iterator[None]:
         raise ConfideError(f"{origin}: {file} is damaged ({cause}). Restore it from a copy.") from None
 
 
-def _check_size(study: Study, inputs: int) -> None:
+def _check_size(study: Study) -> None:
     """The study in a file may ask for any model, so it is first built without values."""
     model_class(study).check(study)
-    if sum(weights.numel() for weights in without_values(study, inputs).parameters()) > MAX_WEIGHTS:
+    if sum(weights.numel() for weights in without_values(study).parameters()) > MAX_WEIGHTS:
         raise ValueError(f"its model passes the limit of {MAX_WEIGHTS:,} weights")
 
 
@@ -174,7 +174,7 @@ def _predictor(study: Study, model: Mapping[str, Any], saved: Mapping[str, Any])
     }
     transform = Transform(**arrays)
     transform.check(study)
-    _check_size(study, transform.width)
+    _check_size(study)
     named = build(study, transform.width, model["capacity"]).named_parameters()
     predictor = Predictor(
         transform=transform,

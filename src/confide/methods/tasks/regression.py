@@ -1,18 +1,17 @@
 """Regression with standard errors: on all patients together, or at each site and then pooled."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from confide.errors import ConfideError
 from confide.methods.schedule import Phase
+from confide.methods.scopes import alone, own_phases
 from confide.methods.steps import Plan, Steps
 from confide.methods.task import Task, refuse_model_settings
 from confide.methods.tasks import newton
 from confide.methods.tasks.newton import Fit
-from confide.methods.tasks.site_models import alone
 from confide.records.design import terms_of
 from confide.results.metrics.intervals import SMALLEST_GROUP, hidden
 from confide.results.result import Result
@@ -30,9 +29,7 @@ def _phases(study: Study) -> dict[str, Phase]:
             "A number makes one, and so does each level after a feature's first."
         )
     phases = newton.phases(study)
-    if study.regression.by_site:
-        return {f"own {name}": replace(phase, alone=True) for name, phase in phases.items()}
-    return phases
+    return own_phases(phases) if study.regression.by_site else phases
 
 
 def _run(plan: Plan) -> Steps[Result]:

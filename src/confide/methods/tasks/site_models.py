@@ -1,14 +1,14 @@
 """Every site's own model against every site, with the federated model beside them."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from confide.errors import ConfideError
 from confide.methods import fitting
 from confide.methods.groups import ask_sites, by_group, row
 from confide.methods.schedule import Phase
-from confide.methods.steps import Ask, Plan, Steps
+from confide.methods.scopes import alone, own_phases
+from confide.methods.steps import Plan, Steps
 from confide.methods.tallying import locate
 from confide.methods.task import Task
 from confide.methods.tasks.training import TRAIN
@@ -18,7 +18,6 @@ from confide.results.predictor import Predictor
 from confide.results.result import Result
 from confide.study import Study
 
-T = TypeVar("T")
 _PURPOSE = "for each site's own model and the federated one, "
 
 
@@ -36,7 +35,7 @@ def _phases(study: Study) -> dict[str, Phase]:
         )
     return {
         **TRAIN.phases(study),
-        **{f"own {name}": replace(phase, alone=True) for name, phase in together.items()},
+        **own_phases(together),
         "site models' predictions": Phase(Tally, "test", 0.1, purpose=_PURPOSE),
         "site models": Phase(Tally, "test", 1.5, alone=True, purpose=_PURPOSE),
     }
@@ -60,20 +59,6 @@ def _own_models(plan: Plan) -> Steps[dict[str, Predictor]]:
         if fitted and fitted[1]["participants"]["train"]["patients"] >= SMALLEST_GROUP:
             own[site] = fitted[0]
     return own
-
-
-def alone(site: str, steps: Steps[T]) -> Steps[T | None]:
-    """`steps` with `site` as the whole cohort. None if it drops out, or has nobody to train on."""
-    total: Any = None
-    while total is None or total.sites:
-        try:
-            ask = steps.send(total)
-        except StopIteration as finished:
-            return finished.value  # type: ignore[no-any-return]
-        except ConfideError:
-            break
-        total = yield Ask(f"own {ask.phase}", ask.query, site)
-    return None
 
 
 def table(

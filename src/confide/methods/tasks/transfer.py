@@ -15,8 +15,8 @@ from confide.methods.schedule import Phase
 from confide.methods.start import Start, starting_point
 from confide.methods.steps import Plan, Steps
 from confide.methods.task import Task
-from confide.methods.tasks.external import origin
 from confide.methods.tasks.inheritance import KINDS, Inheritance, layers_of
+from confide.methods.tasks.saved import origin
 from confide.methods.tasks.training import TRAIN, train_and_test
 from confide.models.building import build, flat_weights, for_each_weight
 from confide.queries.moments import Moments

@@ -1,28 +1,24 @@
 """A vertical study's way through the gate: each step has one answer for each approval."""
 
-from typing import TYPE_CHECKING
-
 from confide.methods.tasks.vertical import STEPS, StepName, VerticalSchedule, readers, senders
 from confide.parties.gate import Gate
 from confide.parties.ledger import Approval
 from confide.parties.messages import Refusal, parsed
+from confide.parties.vault import Vault
 from confide.parties.vertical import matching
 from confide.parties.vertical.parcels import FOR_LEAD, Call, Outbox, Post
 from confide.parties.vertical.steps import Steps, Turn, saved_part
 from confide.sealing.streams import digest
 from confide.study import Study
 
-if TYPE_CHECKING:
-    from confide.parties.site import Vault
 
-
-def check_ready(study: Study, vault: "Vault") -> None:
+def check_ready(study: Study, vault: Vault) -> None:
     """At approval, where the steward sees it: whatever would stop a step later."""
     matching.library()
     saved_part(study, vault.kept)
 
 
-def answer(gate: Gate, content: bytes, vault: "Vault", split_key: bytes) -> bytes:
+def answer(gate: Gate, content: bytes, vault: Vault, split_key: bytes) -> bytes:
     """The step's sealed parcels. A refusal depends on the call and the ledger, and never on a record."""
     call, study, site = parsed(Call, content), gate.proposal.study, gate.identity.name
     vault.policy().check(gate.proposal)

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from confide.errors import ConfideError
+from confide.files import is_hidden
 from confide.records.tables import limits
 from confide.records.tables.files import READERS, ending, read_file
 from confide.records.tables.identifiers import identifiers, loose
@@ -20,7 +21,7 @@ _PROSE = ("readme", "license", "licence", "changelog")
 def table_files(folder: Path) -> tuple[list[Path], list[str]]:
     """The files in `folder` that hold tables, and a note on what was passed over."""
     try:
-        entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
+        entries = sorted(path for path in folder.iterdir() if not is_hidden(path.name))
     except OSError as error:
         raise ConfideError(f"{folder}: {error.strerror}. Check the path.") from None
     files = [path for path in entries if is_table(path)]

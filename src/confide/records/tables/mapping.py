@@ -8,11 +8,12 @@ import polars as pl
 from pydantic import Field, StrictInt, field_validator
 
 from confide.errors import ConfideError, nearest
+from confide.files import stem_of
 from confide.records.tables.cells import readable
 from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Table
 from confide.study import Study
-from confide.study.codes import code_key, distinct, fold
+from confide.study.codes import NEARLY_ZERO, code_key, distinct, fold
 from confide.study.documents import read_toml, validated
 from confide.study.section import Code, Codes, Name, Names, Number, Section
 from confide.study.windows import Zone
@@ -57,7 +58,7 @@ def find_mapping(data: Path) -> Path | None:
     """`mapping.toml` inside a folder, or `visits.mapping.toml` beside `visits.csv`."""
     if data.is_dir():
         return data / FILE_NAME if (data / FILE_NAME).exists() else None
-    own = data.parent / f"{Path(data.name.removesuffix('.gz')).stem}.{FILE_NAME}"
+    own = data.parent / f"{stem_of(data)}.{FILE_NAME}"
     if not own.exists() and (general := data.parent / FILE_NAME).exists():
         raise ConfideError(
             f"{general}: maps a whole folder, and may not be meant for {data.name}. Give the folder as the "
@@ -171,7 +172,9 @@ def _recoded(column: Column, rule: Rule) -> Column:
     # Only the few spellings that can match are looked at one by one.
     number = spellings.str.strip_chars().str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     codes = pl.Series([code for code in new if isinstance(code, float)], dtype=pl.Float64)
-    candidates = spellings.filter(number.is_null() | number.is_in(codes.implode()) | (number.abs() < 1e-70))
+    candidates = spellings.filter(
+        number.is_null() | number.is_in(codes.implode()) | (number.abs() < NEARLY_ZERO)
+    )
     changes = {cell: new[key] for cell in candidates if (key := code_key(cell)) in new}
     stale = {*new, *(code_key(code) for code in new.values())}
     labels = {code: label for code, label in column.labels.items() if code not in stale}

@@ -8,7 +8,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from confide.errors import ConfideError
-from confide.results.folder import MARK, write_whole
+from confide.files import write_whole
+from confide.results.folder import MARK
 
 _FORMAT = 1
 

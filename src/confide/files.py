@@ -1,0 +1,62 @@
+"""Writing a file whole or not at all, and telling files by their names."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+from uuid import uuid4
+
+from confide.errors import ConfideError
+
+
+@contextmanager
+def created(path: Path, *, private: bool) -> Iterator[BinaryIO]:
+    """A new file, which is on disk when the block ends. Only its owner can read a `private` one."""
+    with open(path, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def replacing(path: Path, *, private: bool) -> Iterator[BinaryIO]:
+    """Replace the file whole, or leave it as it was."""
+    scratch = path.with_name(f".{uuid4().hex}")
+    try:
+        path.parent.mkdir(0o700 if private else 0o777, parents=not private, exist_ok=True)
+        with created(scratch, private=private) as file:
+            yield file
+        scratch.replace(path)
+    except OSError as error:
+        mend = "Free some disk space" if private else "Choose another place"
+        raise ConfideError(f"{path}: cannot be written ({error.strerror}). {mend}.") from None
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with replacing(path, private=False) as file:
+        file.write(content)
+
+
+def write_private(path: Path, content: bytes) -> None:
+    with replacing(path, private=True) as file:
+        file.write(content)
+
+
+def slug(name: str) -> str:
+    return re.sub(r"\W+", "-", name).strip("-")[:40] or "unnamed"
+
+
+def is_hidden(name: str) -> bool:
+    """Whether it is what a system or an open workbook leaves in a folder, beside the user's own files."""
+    return name.startswith((".", "~$", "__MACOSX"))
+
+
+def stem_of(path: Path) -> str:
+    """`visits` for `visits.csv` and for `visits.csv.gz`."""
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem

@@ -1,0 +1,173 @@
+"""What a real site keeps on disk beside its ledger: its policy, the fixed records and the results."""
+
+import json
+import secrets
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from confide.errors import ConfideError
+from confide.files import replacing, slug, write_private
+from confide.parties.consent import without
+from confide.parties.ledger import Ledger
+from confide.parties.messages import Proposal
+from confide.parties.policy import Policy
+from confide.records.records import Records
+from confide.records.stack import Stack
+from confide.study.documents import read_toml, validated
+
+if TYPE_CHECKING:
+    from confide.results.personal import Personal
+    from confide.results.result import Result
+
+POLICY_FILE = "policy.toml"
+_RECORDS_FORMAT = {"confide": "records", "format": "1"}
+_BYTES_AT_ONCE = 2**24
+
+
+@dataclass(frozen=True)
+class DiskVault:
+    folder: Path
+    ledger: Ledger
+
+    def policy(self) -> Policy:
+        """Read afresh each time. No policy takes effect before it is in the log, even one edited by hand."""
+        file = self.folder / POLICY_FILE
+        policy = validated(Policy, read_toml(file), str(file))
+        self.ledger.note("policy", policy.model_dump(mode="json"))
+        return policy
+
+    def fix_records(self, approval: int, records: Records) -> None:
+        """Each array gets a new file, which the main file names. Replacing that one changes all or nothing."""
+        path, edition = self._records_file(approval), secrets.token_hex(8)
+        files = {name: f"{approval}.{edition}-{place}.npy" for place, name in enumerate(records.arrays)}
+        patients = None if records.patients is None else records.patients.to_list()
+        tensors: dict[str, NDArray[Any]] = {
+            "features": np.ascontiguousarray(records.features),
+            "targets": np.ascontiguousarray(records.targets),
+            "patients": np.frombuffer(json.dumps(patients).encode(), np.uint8),
+            "arrays": np.frombuffer(json.dumps(files).encode(), np.uint8),
+        }
+        if records.synthetic is not None:
+            tensors["synthetic"] = records.synthetic
+        with self.ledger.transaction():
+            for name, stack in records.arrays.items():
+                _write_stack(path.with_name(files[name]), stack)
+            write_private(path, safetensors.numpy.save(tensors, _RECORDS_FORMAT))
+            self._drop(approval, but={path.name, *files.values()})
+
+    def records(self, approval: int) -> Records:
+        path = self._records_file(approval)
+        with self.ledger.transaction(), _opened(path) as file:
+            patients = json.loads(file.get_tensor("patients").tobytes())
+            names = None if patients is None else pl.Series("patient", patients, pl.String)
+            arrays = {
+                name: Stack.of(np.load(path.with_name(own), mmap_mode="r"))
+                for name, own in json.loads(file.get_tensor("arrays").tobytes()).items()
+            }
+            synthetic = file.get_tensor("synthetic") if "synthetic" in set(file.keys()) else None
+            return Records(file.get_tensor("features"), file.get_tensor("targets"), names, arrays, synthetic)
+
+    def drop_records(self, approval: int) -> None:
+        self._drop(approval, but=set())
+
+    def withdraw(self, withdrawn: Collection[str]) -> tuple[dict[int, int], list[int]]:
+        """Take these patients out of the open approvals' records, for their next release.
+
+        Returns the rows that each lost, and the exact studies that had begun with one of them. Those are
+        revoked, since a change in their totals would show the patient's record.
+        """
+        ledger, removed, revoked = self.ledger, {}, []
+        with ledger.transaction():
+            for approval in ledger.approvals(state="approved"):
+                records = self.records(approval.id)
+                kept = without(records, withdrawn)
+                if Proposal.from_bytes(approval.proposal).study.privacy.exact and ledger.releases(
+                    approval.id
+                ):
+                    if len(kept) < len(records):
+                        ledger.decide(approval.id, "revoked")
+                        revoked.append(approval.id)
+                else:
+                    self.fix_records(approval.id, kept)
+                    ledger.update(approval.id, edition=approval.edition + 1)
+                    removed[approval.id] = len(records) - len(kept)
+        return removed, revoked
+
+    def sweep(self) -> None:
+        """Delete the copies of records that a crash left behind."""
+        with self.ledger.transaction():
+            needed = set()
+            for approval in self.ledger.approvals(state="approved"):
+                needed |= self._files_in_use(approval.id)
+            for file in self.folder.glob("records/*"):
+                if file.name not in needed:
+                    file.unlink()
+
+    def keep_result(self, approval: int, result: "Result", personal: "Personal | None") -> None:
+        from confide.results.personal import beside
+
+        out = self.result_folder(approval, result.study.name)
+        out.parent.mkdir(mode=0o700, exist_ok=True)
+        result.save(out)
+        for path in (out, *out.rglob("*")):
+            path.chmod(0o700 if path.is_dir() else 0o600)
+        if personal:
+            write_private(beside(out), personal.to_bytes(result.model))
+        else:
+            beside(out).unlink(missing_ok=True)
+
+    def keep(self, name: str, content: bytes) -> None:
+        write_private(self.folder / "vertical" / name, content)
+
+    def kept(self, name: str) -> bytes | None:
+        path = self.folder / "vertical" / name
+        return path.read_bytes() if path.is_file() else None
+
+    def result_folder(self, approval: int, study: str) -> Path:
+        return self.folder / "results" / f"{approval}-{slug(study)}"
+
+    def _records_file(self, approval: int) -> Path:
+        return self.folder / "records" / f"{approval}.safetensors"
+
+    def _files_in_use(self, approval: int) -> set[str]:
+        if not (path := self._records_file(approval)).exists():
+            return set()
+        with _opened(path) as file:
+            return {path.name, *json.loads(file.get_tensor("arrays").tobytes()).values()}
+
+    def _drop(self, approval: int, *, but: set[str]) -> None:
+        for file in self.folder.glob(f"records/{approval}.*"):
+            if file.name not in but:
+                file.unlink(missing_ok=True)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            if file.metadata() != _RECORDS_FORMAT:
+                raise ValueError
+            yield file
+    except (ValueError, EOFError, safetensors.SafetensorError):
+        raise ConfideError(
+            f"{path}: damaged, or stored in another format. Revoke the study, and approve it anew."
+        ) from None
+
+
+def _write_stack(path: Path, stack: Stack) -> None:
+    """Only the stack's own rows, so none of a withdrawn patient, and a few at a time."""
+    header = np.lib.format.header_data_from_array_1_0(stack[:0])
+    rows = max(1, _BYTES_AT_ONCE // max(1, stack[:1].nbytes))
+    with replacing(path, private=True) as file:
+        np.lib.format.write_array_header_1_0(file, header | {"shape": (len(stack), *stack.data.shape[1:])})
+        for start in range(0, len(stack), rows):
+            file.write(stack[start : start + rows].tobytes())
