@@ -15,16 +15,17 @@ STEPS, INPUTS, WIDTH, CLIP = 6, 3, 5, 0.4
 # Where each of our gates stands among torch's.
 GATES = {"gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}
 cells = pytest.mark.parametrize("cell", GATES)
+ways = pytest.mark.parametrize("directions", [1, 2])
 
 
 class Network(nn.Module):
-    def __init__(self, cell, dense=True):
+    def __init__(self, cell, dense=True, directions=2):
         super().__init__()
         torch.manual_seed(0)
         self.array_shapes = {"steps": (STEPS, INPUTS)}
         self.dense = nn.Linear(INPUTS, INPUTS) if dense else nn.Identity()
-        self.recurrent = Recurrent(INPUTS, WIDTH, cell)
-        self.output = nn.Linear(2 * WIDTH, 2)
+        self.recurrent = Recurrent(INPUTS, WIDTH, cell, directions)
+        self.output = nn.Linear(directions * WIDTH, 2)
 
     def forward(self, mask, steps):
         return self.output(self.recurrent(self.dense(steps), mask)).mean(1)
@@ -36,15 +37,15 @@ class WithOpacus(nn.Module):
         layer, cell = ours.recurrent, ours.recurrent.cell
         self.dense, self.output = ours.dense, ours.output
         self.recurrent = {"gru": DPGRU, "lstm": DPLSTM}[cell](
-            INPUTS, WIDTH, batch_first=True, bidirectional=True
+            INPUTS, WIDTH, batch_first=True, bidirectional=layer.directions == 2
         )
         self.order = torch.arange(len(GATES[cell]) * WIDTH).view(-1, WIDTH)[GATES[cell]].flatten()
-        values = [*layer.input_weight, *layer.state_weight, *layer.bias.view(4, -1)]
+        values = [*layer.input_weight, *layer.state_weight, *layer.bias.view(2 * layer.directions, -1)]
         for parameter, value in zip(self.like_ours(), values, strict=True):
             parameter.data[self.order] = value.data
 
     def like_ours(self):
-        ways = "_l0", "_l0_reverse"
+        ways = ("_l0", "_l0_reverse")[: self.recurrent.num_directions]
         names = [f"weight_{kind}{way}" for kind in ("ih", "hh") for way in ways]
         names += [f"bias_{kind}{way}" for way in ways for kind in ("ih", "hh")]
         return [getattr(self.recurrent, name) for name in names]
@@ -67,8 +68,9 @@ def batch_of(rows, present=0.7):
 @cells
 @pytest.mark.parametrize("dense", [False, True])
 @pytest.mark.filterwarnings("ignore:Full backward hook")
-def test_clipped_sums_equal_opacus(cell, dense):
-    batch, theirs = batch_of(70, present=1), WithOpacus(Network(cell, dense))
+@ways
+def test_clipped_sums_equal_opacus(cell, dense, directions):
+    batch, theirs = batch_of(70, present=1), WithOpacus(Network(cell, dense, directions))
     logits = GradSampleModule(theirs, loss_reduction="sum")(torch.tensor(batch.inputs[1]))
     nn.BCEWithLogitsLoss(reduction="sum")(logits, torch.tensor(batch.targets).float()).backward()
     pieces = [parameter.grad_sample for parameter in theirs.dense.parameters()]
@@ -76,7 +78,7 @@ def test_clipped_sums_equal_opacus(cell, dense):
     pieces += [parameter.grad_sample for parameter in theirs.output.parameters()]
     rows = torch.cat([piece.flatten(1) for piece in pieces], 1)
     expected = (CLIP / rows.norm(dim=1)).clamp(max=1) @ rows
-    ours = torch.tensor(Engine(Network(cell, dense), example, block=64).clipped_sum(batch))
+    ours = torch.tensor(Engine(Network(cell, dense, directions), example, block=64).clipped_sum(batch))
     assert (ours - expected).norm() <= 1e-5 * expected.norm()
 
 
@@ -111,8 +113,9 @@ def test_a_row_that_is_not_finite_spoils_nothing(cell, spoiler):
 
 
 @cells
-def test_onnx_gives_the_same_logits(cell):
-    module, inputs = Network(cell).eval(), batch_of(40, present=0.5).inputs
+@ways
+def test_onnx_gives_the_same_logits(cell, directions):
+    module, inputs = Network(cell, directions=directions).eval(), batch_of(40, present=0.5).inputs
     inputs[0][0] = 0
     session = onnxruntime.InferenceSession(network_of(module, STEPS).SerializeToString())
     (exported,) = session.run(

@@ -1,5 +1,7 @@
-"""A masked bidirectional GRU or LSTM, whose rows' gradients the clipping engine can have."""
+"""A masked GRU or LSTM that reads one way or both, and whose rows' gradients the clipping engine can have."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any, Literal
 
 import torch
@@ -10,10 +12,11 @@ from confide.privacy.layers import Explicit
 
 Cell = Literal["gru", "lstm"]
 _RUNS: dict[Cell, type[Run]] = {"gru": GRURun, "lstm": LSTMRun}
+_ONNX_DIRECTIONS = {1: "forward", 2: "bidirectional"}
 
 
 class Recurrent(nn.Module):
-    """Maps (rows, steps, inputs) to (rows, steps, 2 × width): the forward states, then the backward ones.
+    """Maps (rows, steps, inputs) to (rows, steps, directions × width): the forward states, then any backward ones.
 
     `mask` is (rows, steps), and zero where a step is absent: such a step may stand anywhere, and hands the
     state on unchanged. Its values must still be finite. Only `Engine` trains this layer: `backward()` reaches
@@ -22,13 +25,13 @@ class Recurrent(nn.Module):
 
     _tape: "_Tape"
 
-    def __init__(self, inputs: int, width: int, cell: Cell = "gru") -> None:
+    def __init__(self, inputs: int, width: int, cell: Cell = "gru", directions: Literal[1, 2] = 2) -> None:
         super().__init__()
-        self.width, self.cell = width, cell
+        self.width, self.cell, self.directions = width, cell, directions
         gates, reach = _RUNS[cell].gate_count * width, width**-0.5
         self.input_weight, self.state_weight, self.bias = (
-            nn.Parameter(torch.empty(shape).uniform_(-reach, reach))
-            for shape in ((2, gates, inputs), (2, gates, width), (2, 2 * gates))
+            nn.Parameter(torch.empty(directions, *shape).uniform_(-reach, reach))
+            for shape in ((gates, inputs), (gates, width), (2 * gates,))
         )
         # Kept from block to block: fresh memory of this size costs more than the products that fill it.
         self._room = torch.empty(0), torch.empty(0)
@@ -40,7 +43,7 @@ class Recurrent(nn.Module):
         return _Through.apply(steps, mask, self.bias, self)  # type: ignore[no-any-return, no-untyped-call]
 
     def last(self, states: Tensor) -> Tensor:
-        """Each direction's state after all of its steps, from this layer's output: (rows, 2 × width)."""
+        """Each direction's state after all of its steps, from this layer's output."""
         return torch.cat([states[:, -1, : self.width], states[:, 0, self.width :]], 1)
 
     def row_gradients(self, inputs: Tensor, slopes: Tensor) -> Explicit:
@@ -70,14 +73,22 @@ class Recurrent(nn.Module):
         states = torch.onnx.ops.symbolic(
             self.cell.upper(),
             [packed, self.input_weight, self.state_weight, self.bias, present.sum(1).int()],
-            {"direction": "bidirectional", "hidden_size": self.width, **_RUNS[self.cell].onnx_attributes},
+            {
+                "direction": _ONNX_DIRECTIONS[self.directions],
+                "hidden_size": self.width,
+                **_RUNS[self.cell].onnx_attributes,
+            },
             dtype=steps.dtype,
-            shape=(length, 2, rows, self.width),
+            shape=(length, self.directions, rows, self.width),
         )
         padded, seen = nn.functional.pad(states.permute(1, 2, 0, 3), (0, 0, 1, 1)), present.cumsum(1)
         places = seen, seen - present + 1
         return torch.cat(
-            [padded[way].gather(1, places[way][:, :, None].expand(-1, -1, self.width)) for way in (0, 1)], 2
+            [
+                padded[way].gather(1, places[way][:, :, None].expand(-1, -1, self.width))
+                for way in range(self.directions)
+            ],
+            2,
         )
 
 
@@ -85,17 +96,18 @@ class _Tape:
     """One pass through a layer, kept for the way back."""
 
     def __init__(self, layer: Recurrent, steps: Tensor, mask: Tensor | None) -> None:
-        self.steps = _both_ways(steps, steps)
+        self.directions = layer.directions
+        self.steps = _in_lanes([steps] * self.directions)
         self.weight = layer.input_weight.detach()
         for_inputs, for_state = layer.bias.detach()[:, :, None].chunk(2, 1)
-        skipped = None if mask is None else _both_ways(mask[:, :, None], mask[:, :, None]) == 0
+        skipped = None if mask is None else _in_lanes([mask[:, :, None]] * self.directions) == 0
         gates = (self.weight @ self.steps).add_(for_inputs)
         self.run = _RUNS[layer.cell](gates, layer.state_weight.detach(), for_state, skipped)
         self._at_gates: tuple[Tensor, Tensor] | None = None
 
     def at_gates(self, slopes: Tensor) -> tuple[Tensor, Tensor]:
         """Worked out once, though both the layers before and the engine's rule may ask."""
-        self._at_gates = self._at_gates or self.run.back(_both_ways(*slopes.chunk(2, 2)))
+        self._at_gates = self._at_gates or self.run.back(_in_lanes(slopes.chunk(self.directions, 2)))
         return self._at_gates
 
 
@@ -103,20 +115,25 @@ class _Through(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, steps: Tensor, mask: Tensor | None, bias: Tensor, layer: Recurrent) -> Tensor:
         context.tape = layer._tape = _Tape(layer, steps, mask)
-        states = context.tape.run.states[1:]
-        return torch.cat([states[:, 0], states[:, 1].flip(0)], 1).permute(2, 0, 1)
+        return torch.cat(_in_step_order(context.tape.run.states[1:]), 1).permute(2, 0, 1)
 
     @staticmethod
     def backward(context: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
         at_steps = context.tape.weight.mT @ context.tape.at_gates(slopes)[0]
-        return (at_steps[:, 0] + at_steps[:, 1].flip(0)).permute(2, 0, 1), None, None, None
+        return reduce(torch.add, _in_step_order(at_steps)).permute(2, 0, 1), None, None, None
 
 
-def _both_ways(forward: Tensor, backward: Tensor) -> Tensor:
-    """Two (rows, steps, units) as the cells take them, each in the order in which its direction reads."""
-    both = forward.new_empty(forward.shape[1], 2, forward.shape[2], len(forward))
-    both[:, 0], both[:, 1] = forward.permute(1, 2, 0), backward.permute(1, 2, 0).flip(0)
-    return both
+def _in_lanes(ways: Sequence[Tensor]) -> Tensor:
+    """A (rows, steps, units) for each direction as the cells take them, in the order in which it reads."""
+    rows, steps, units = ways[0].shape
+    lanes = ways[0].new_empty(steps, len(ways), units, rows)
+    for backward, way in enumerate(ways):
+        lanes[:, backward] = way.permute(1, 2, 0).flip(0) if backward else way.permute(1, 2, 0)
+    return lanes
+
+
+def _in_step_order(lanes: Tensor) -> list[Tensor]:
+    return [way.flip(0) if backward else way for backward, way in enumerate(lanes.unbind(1))]
 
 
 def _by_row(lanes: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ The study's plain features go through a linear path beside them.
 """
 
 from itertools import pairwise
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -88,12 +89,13 @@ class TextCNN(_OnWords):
 class TextBiLSTM(_OnWords):
     """A layer for each of `hidden`, and attention over the last one's states."""
 
-    directions, most_layers = 2, 3
+    directions: Literal[1, 2] = 2
+    most_layers = 3
 
     def build(self, width: int, hidden: tuple[int, ...]) -> int:
         widths = [width, *(self.directions * units for units in hidden)]
         self.layers = nn.ModuleList(
-            Recurrent(before, units, "lstm")
+            Recurrent(before, units, "lstm", self.directions)
             for (before, _), units in zip(pairwise(widths), hidden, strict=True)
         )
         self.attention = nn.Sequential(
@@ -103,14 +105,13 @@ class TextBiLSTM(_OnWords):
 
     def summary(self, vectors: Tensor, present: Tensor, words: Tensor) -> Tensor:
         for layer in self.layers:
-            assert isinstance(layer, Recurrent)
-            vectors = layer(vectors, present.float())[:, :, : self.directions * layer.width]
+            vectors = layer(vectors, present.float())
         weights = _attention(self.attention(vectors)[:, :, 0], present)
         return (vectors.mT * weights[:, None]).contiguous().sum(2)
 
 
 class TextLSTM(TextBiLSTM):
-    """Only the states that read forward are used."""
+    """It reads forward only."""
 
     directions = 1
 
