@@ -1,1 +1,1 @@
-"""How the parties' bytes travel: within one process, or over Flower."""
+"""How the parties' bytes travel: within a simulation, or over Flower."""
