@@ -126,7 +126,7 @@ def retune(name: str, job: Job) -> None:
 def confide_aucs(job: Job, epsilon: float, *, every_row: bool = False) -> list[float]:
     study = json.loads(job.study.canonical())
     if every_row:
-        study["data"]["split"] = [1, 0, 0]
+        study.setdefault("data", {})["split"] = [1, 0, 0]
     results = (
         confide.simulate(study, job.sources, site_column=job.site_column, epsilon=epsilon, seed=seed)
         for seed in accuracy.SEEDS

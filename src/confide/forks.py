@@ -3,12 +3,18 @@
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 
-# Windows cannot fork, and the system libraries of macOS do not survive it.
-AVAILABLE = sys.platform == "linux"
+
+def possible() -> bool:
+    """Windows cannot fork, and macOS's libraries do not survive it. A lock that another thread holds would stay
+    locked in the copy; that of the progress bar guards only the terminal.
+    """
+    threads = [thread for thread in threading.enumerate() if not type(thread).__module__.startswith("rich.")]
+    return sys.platform == "linux" and len(threads) == 1
 
 
 @contextmanager
@@ -21,6 +27,7 @@ def forked(work: Callable[[Connection], object]) -> Iterator[Connection]:
     if not (child := os.fork()):
         try:
             ours.close()
+            sys.stderr = sys.__stderr__
             work(theirs)
         finally:
             os._exit(0)
@@ -29,5 +36,7 @@ def forked(work: Callable[[Connection], object]) -> Iterator[Connection]:
         with ours:
             yield ours
     finally:
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
+        # Where SIGCHLD is ignored, the system clears a child away by itself.
+        with suppress(ProcessLookupError, ChildProcessError):
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import psutil
@@ -33,7 +34,11 @@ class Workers(Watcher):
 
 
 @pytest.fixture
-def three_threads():
+def three_threads(monkeypatch):
+    # Earlier tests may have left idle threads behind.
+    running, earlier = threading.enumerate, set(threading.enumerate()) - {threading.current_thread()}
+    monkeypatch.setattr(threading, "enumerate", lambda: [each for each in running() if each not in earlier])
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)
     torch.set_num_threads(3)
     yield
     assert torch.get_num_threads() == 3
@@ -49,6 +54,19 @@ def test_the_number_of_processes_changes_nothing(method, request):
     assert (len(alone.seen), len(workers.seen), len(workers.now())) == (0, 2, 0)
     assert np.array_equal(one.model.weights, three.model.weights)
     assert one.metrics == three.metrics
+
+
+@pytest.mark.parametrize("hazard", ["thread", "GPU"])
+def test_nothing_is_forked_beside_another_thread_or_a_gpu(hazard, three_threads, monkeypatch, request):
+    if hazard == "thread":
+        (timer := threading.Timer(600, print)).start()
+        request.addfinalizer(timer.cancel)
+    else:
+        monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    confide.simulate(
+        cohorts.study(training={"rounds": 2}), cohorts.sites(3, 300), watcher=(workers := Workers())
+    )
+    assert not workers.seen
 
 
 def test_a_killed_process_stops_the_simulation_with_its_cause(three_threads):

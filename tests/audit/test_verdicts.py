@@ -17,6 +17,7 @@ from confide.cli import main
 from confide.methods.federating import METHODS
 from confide.methods.pipeline import TASKS, schedule_of
 from confide.parties.ledger import Ledger
+from confide.parties.site import Site
 from confide.queries.base import Query
 from confide.queries.selection import CodeSums
 
@@ -159,3 +160,22 @@ def test_the_command_prints_the_bound_and_exits_with_1_on_a_fault(capsys, caplog
     assert "FAILED" in printed.err
     assert f"`{found['at_fault'][0]}`" in printed.err
     assert not caplog.records
+
+
+def test_noise_that_shrinks_as_a_site_grows_is_caught(monkeypatch, hasty):
+    answer = Query.answer
+
+    def thinned(self, part, terms, random):
+        less = terms.noise_multiplier / max(1, part.patients)
+        return answer(self, part, replace(terms, noise_multiplier=less), random)
+
+    monkeypatch.setattr(Query, "answer", thinned)
+    assert confide.audit(method_study("fedsgd", data=NO_TEST_PART), seed=0)["verdict"] == "failed"
+
+
+def test_canaries_that_never_arrive_are_no_pass(monkeypatch, hasty):
+    approve, nobody = Site.approve, np.zeros(0, np.intp)
+    monkeypatch.setattr(
+        Site, "approve", lambda self, asked, read: approve(self, asked, lambda: read().take(nobody))
+    )
+    assert confide.audit(method_study("fedsgd", data=NO_TEST_PART), seed=0)["verdict"] == "incomplete"

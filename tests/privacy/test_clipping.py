@@ -98,3 +98,12 @@ def test_a_layer_that_is_used_twice_is_refused():
     layer = nn.Linear(6, 6)
     with pytest.raises(ConfideError, match="exactly once"):
         engine_for(nn.Sequential(layer, layer, nn.Linear(6, 2))).clipped_sum(batch_of(4))
+
+
+def test_models_whose_gradients_would_come_out_wrong_are_refused():
+    first, second = nn.Linear(6, 6), nn.Linear(6, 6)
+    with pytest.raises(ConfideError, match="in place"):
+        engine_for(nn.Sequential(first, second, nn.ReLU(inplace=True), nn.Linear(6, 2)))
+    second.weight = first.weight
+    with pytest.raises(ConfideError, match="share weights"):
+        engine_for(nn.Sequential(first, second, nn.Linear(6, 2)))

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from confide import forks
-from confide.errors import ConfideError
 from confide.study import load_study
 
 if TYPE_CHECKING:
@@ -20,9 +19,9 @@ def reading_ahead(
     path: Path, sources: Sequence[str], site_column: str | None
 ) -> Iterator[Callable[[], "Sites"]]:
     """Yields a function that waits for the sites. Where they were not read ahead, it gives the sources back."""
-    # Polars' threads would not survive the fork, and a study from a pipe can be read only once.
-    possible = forks.AVAILABLE and "polars" not in sys.modules and sources and path.is_file()
-    study = load_study(path) if possible else None
+    # Polars' threads would not survive the fork. A pipe can be read only once.
+    on_disk = sources and all(each.is_file() or each.is_dir() for each in (path, *map(Path, sources)))
+    study = load_study(path) if on_disk and forks.possible() and "polars" not in sys.modules else None
     # Arrays stay on disk, and would come back as copies.
     if not study or study.array_features or study.vertical:
         yield lambda: sources
@@ -31,19 +30,14 @@ def reading_ahead(
     def read(pipe: Connection) -> None:
         from confide.api.sites import load_sites
 
-        try:
-            pipe.send(load_sites(study, sources, site_column))
-        except ConfideError as error:
-            pipe.send(error)
+        pipe.send(load_sites(study, sources, site_column))
 
     def wait() -> "Sites":
         try:
-            loaded = pipe.recv()
+            return dict(pipe.recv())
         except EOFError:
+            # The simulation meets the same fault, and reports it in its turn.
             return sources
-        if isinstance(loaded, ConfideError):
-            raise loaded
-        return dict(loaded)
 
     with forks.forked(read) as pipe:
         yield wait

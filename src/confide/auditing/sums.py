@@ -31,8 +31,8 @@ _COPIES, _COPIES_WITH_ARRAYS, _SAMPLED_WITH_ARRAYS = 256, 16, 64
 # A phase with the whole budget would get this many more pairs of totals, and this many noisy values.
 _FEWEST_PAIRS, _MORE_PAIRS, _NOISY_VALUES = 6, 14, 300
 _VALUES_KEPT = 2000
-# The shift, the noise of all values, and the noise along the shift.
-_BOUNDS_A_PHASE = 3
+# The shift, the noise of all values with and without the canaries, and the noise along the shift.
+_BOUNDS_A_PHASE = 4
 
 
 @dataclass
@@ -60,7 +60,7 @@ def audit_sums(study: Study, random: np.random.Generator) -> dict[str, Any]:
         except BrokenSum:
             measured, why = {}, "a total overflowed, or failed its check"
         for each in phases:
-            if each.phase in measured:
+            if each.phase in measured and any(mu for _, mu in measured.values()):
                 count, mu = measured[each.phase]
                 epsilon = bounds.epsilon_of(mu, delta)
                 findings.append(replace(each, releases=count, measured=mu**2 / budget, epsilon=epsilon))
@@ -139,6 +139,8 @@ def _count_releases(study: Study, coalition: Coalition, probes: Mapping[str, Pro
 def _least_mu(shown: _Totals, hidden: _Totals, copies: int, risk: float) -> float:
     differences = np.subtract(shown.along, hidden.along[: len(shown.along)])
     shift = bounds.least_mean(differences, shown.step, risk) / copies
-    # All values together bound the noise closely. The second bound is for noise that misses the canary's values.
-    noise = min(bounds.most_noise(np.vstack(draws), risk) for draws in (hidden.values, hidden.along))
+    # The first is close. The others are for noise that shrinks with the patients, or misses the canary's values.
+    noise = min(
+        bounds.most_noise(np.vstack(draws), risk) for draws in (hidden.values, shown.values, hidden.along)
+    )
     return shift / max(noise, shift / bounds.MOST_MU) if shift > 0 else 0.0

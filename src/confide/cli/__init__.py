@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Any, NoReturn
 
 from confide.errors import ConfideError, RunError
@@ -54,7 +55,8 @@ def run_process() -> NoReturn:
     # Importing torch and SciPy makes a million lasting objects, which the collector would scan again and again.
     gc.set_threshold(1_000_000)
     # A terminal or a log in another encoding may have no ε.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = main()
     if status or sys.argv[1] in _WITH_DATABASES:
         gc.freeze()
@@ -83,7 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parsed = build_parser().parse_args(arguments)
     try:
         parsed.execute(parsed)
-        sys.stdout.flush()
+        print(end="", flush=True)
     except (ConfideError, OSError) as error:
         print(f"confide: {error}", file=sys.stderr)
         return 1 if isinstance(error, RunError) else 2

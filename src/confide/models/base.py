@@ -41,7 +41,7 @@ class Model(nn.Module):
         self.array_shapes: dict[str, tuple[int, ...]] = {}
 
     def adopt(self, transform: Transform) -> None:
-        """Take what the model needs from the preprocessing, to scale its arrays."""
+        """Take what the model needs from the preprocessing, to scale its arrays. Change tensors in place."""
 
     def tied(self) -> list[list[nn.Parameter]]:
         """Copies of some layers, whose weights training draws toward their mean."""

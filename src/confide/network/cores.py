@@ -27,7 +27,8 @@ class Cores(ExitStack):
         """Take a process for each of torch's threads. The sites must have loaded their records, which needs Polars."""
         threads = torch.get_num_threads()
         count = min(threads, len(self._sites), _MOST_PROCESSES)
-        if count == 1 or not forks.AVAILABLE:
+        # On a computer with a GPU, torch refuses to take gradients in a fork.
+        if count == 1 or not forks.possible() or torch.accelerator.is_available():
             return
         torch.set_num_threads(1)
         self.callback(torch.set_num_threads, threads)

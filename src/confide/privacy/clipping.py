@@ -51,12 +51,14 @@ class Engine:
         self._sums: Sums = {p: piece.view_as(p) for p, piece in zip(parameters, pieces, strict=True)}
 
         layers = [m for m in module.modules() if any(p.requires_grad for p in m.parameters(recurse=False))]
+        if sum(p.requires_grad for m in layers for p in m.parameters(recurse=False)) > len(parameters):
+            raise ConfideError("model.kind: the model's layers must not share weights")
         self._rules = {layer: rule_for(layer, opacus=opacus) for layer in layers}
         if by_opacus in self._rules.values():
             _validate(module, [layer for layer, rule in self._rules.items() if rule is by_opacus])
         if not set(self._rules.values()) <= set(RULES.values()):
             block = max(1, min(block, _EXPLICIT_VALUES // len(self.weights)))
-        self._calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+        self._calls: list[tuple[nn.Module, Tensor, Tensor, int]] = []
         for layer in layers:
             layer.register_forward_hook(self._record)
         self._blocks = Blocks(module, example, block, self._trial)
@@ -72,7 +74,7 @@ class Engine:
         return total
 
     def _record(self, layer: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> None:
-        self._calls.append((layer, inputs[0].detach(), output.requires_grad_()))
+        self._calls.append((layer, inputs[0].detach(), output.requires_grad_(), output._version))
 
     def _pass(
         self, block: Sequence[Tensor], residuals: Callable[[Tensor], Tensor]
@@ -81,10 +83,12 @@ class Engine:
         self._calls.clear()
         with torch.enable_grad():
             logits = self.module(*block)
-        layers, inputs, outputs = zip(*self._calls, strict=True)
+        layers, inputs, outputs, versions = zip(*self._calls, strict=True)
         self._calls.clear()
         if len(layers) != len(self._rules) or len(set(layers)) != len(layers):
             raise ConfideError("the model must use each of its layers exactly once")
+        if versions != tuple(output._version for output in outputs):
+            raise ConfideError("the model must not change a layer's output in place")
         # What `torch.autograd.grad` calls, once it has imported SymPy to compare two shapes.
         slopes = _engine_run_backward(
             (logits,), (residuals(logits.detach()),), False, False, outputs, False, accumulate_grad=False
