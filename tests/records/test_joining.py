@@ -95,3 +95,10 @@ def test_tables_are_not_joined_by_position(tmp_path):
     write(tmp_path / "a.csv", "age\n30")
     write(tmp_path / "b.csv", "score\n3")
     assert "`data.patient`" in refusal(study({"age": FEATURES["age"]}, patient=None), tmp_path)
+
+
+def test_the_note_on_what_a_folder_holds_beside_its_tables_counts_it_all(tmp_path):
+    CLINIC.write_csv(tmp_path / "clinic.csv")
+    for number in range(13):
+        (tmp_path / f"scans-{number}").mkdir()
+    assert any(note.endswith("` and 3 more") for note in load_records(study(), tmp_path).notes)

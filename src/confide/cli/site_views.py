@@ -110,7 +110,7 @@ def _show_sums(terms: dict[str, Any]) -> None:
         _say(f"Other sites may lack {', '.join(optional)}. If all do, the sums of those are this site's own.")
     if not privacy["exact"]:
         _say(
-            f"The cost holds if the hub, the lead and {privacy['colluding_sites']} other site(s) work together."
+            f"The cost holds if the hub, the lead and {privacy['colluding_sites']} of the other sites work together."
         )
     _say("The lead and every site receive the model and the report.")
 

@@ -58,7 +58,10 @@ class Policy(Section):
             theirs, ours = (
                 f"`{name}`" if name else "each row" for name in (study.data.patient, self.patient)
             )
-            raise Refusal("patient", f"the study takes {theirs} for a person, and this site's policy {ours}")
+            reason = f"the study takes {theirs} for a person, and this site's policy {ours}"
+            if study.data.patient and self.patient:
+                reason += f". If they are one identifier, put {theirs} in the policy, and map it to {ours}"
+            raise Refusal("patient", reason)
         if study.vertical:
             # It forms no sum, so the rules on sums do not apply. It is allowed by name instead.
             if study.name not in self.vertical_studies:

@@ -30,7 +30,8 @@ def table_files(folder: Path) -> tuple[list[Path], list[str]]:
     if len(files) > limits.MAX_TABLES:
         raise ConfideError(f"{folder}: more than the limit of {limits.MAX_TABLES:,} tables. Combine them.")
     others = [shown(path.name) for path in entries if not is_table(path) and path.suffix != ".toml"]
-    return files, [f"not read as tables: {', '.join(others[:10])}"] if others else []
+    more = f" and {len(others) - 10:,} more" if len(others) > 10 else ""
+    return files, [f"not read as tables: {', '.join(others[:10])}{more}"] if others else []
 
 
 def read_folder(folder: Path, request: Request) -> tuple[list[Table], list[str]]:
