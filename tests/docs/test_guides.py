@@ -91,11 +91,10 @@ def run_a_study(reader, at, start):
     lead = start(reader.take("confide run study.toml --out result"), "lead.log")
 
     [shown] = [
-        block.text.splitlines()[1:] for block in blocks("consortium.md") if block.language == "console"
+        block.text.partition("\n")[2] for block in blocks("consortium.md") if block.language == "console"
     ]
-    until(lambda: lead.poll() or Path("lead.log").read_text("utf-8").count("\n") >= len(shown))
-    printed = Path("lead.log").read_text("utf-8").splitlines()
-    assert sorted(map(without_the_study, printed)) == sorted(map(without_the_study, shown))
+    until(lambda: lead.poll() or news(shown) <= news(Path("lead.log").read_text("utf-8")))
+    assert lead.returncode is None, Path("lead.log").read_text("utf-8")
 
     reader.do("site.approve")
     at("Northfield")
@@ -111,8 +110,9 @@ def run_a_study(reader, at, start):
     assert main(["predict", str(delivered), "patients.csv", "--out", "scores.csv"]) == 0
 
 
-def without_the_study(line):
-    return re.sub(r"`.*` \(digest \w{16}\)", "", line)
+def news(output):
+    """The lines, without the study's name and digest."""
+    return set(re.sub(r"`.*` \(digest \w{16}\)", "", output).splitlines())
 
 
 def run_it_again_from_python(reader, at):

@@ -12,6 +12,7 @@ import soundfile
 from docs.inputs import table_for, write_sites, write_study
 from docs.pages import PAGES, blocks, shell_lines
 from docs.reader import NOT_RUN, Reader
+from network.processes import logged, until
 from records.clinical import hospital
 from support import cohorts, voices
 
@@ -30,6 +31,7 @@ def serving(tmp_path_factory):
     (folder / "unused.csv").touch()
     with Loopback(folder, dict.fromkeys(SITES, folder / "unused.csv"), patient="id") as consortium:
         consortium.start()
+        until(lambda: all("Connected" in logged(consortium, name) for name in SITES))
         yield consortium
 
 
