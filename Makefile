@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test lint figures
 
-demo: .venv/installed
+demo: .venv/product
 	$(BIN)/confide demo
 
 test: .venv/installed
@@ -18,7 +18,11 @@ lint: .venv/installed
 figures: .venv/installed
 	$(BIN)/python benchmarks/figures.py "$(or $(DATA),$(error Give DATA=folder: see docs/figures.md))" $(ONLY)
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/product: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed: .venv/product
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

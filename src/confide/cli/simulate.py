@@ -29,7 +29,7 @@ def execute(arguments: Namespace) -> None:
 
 
 def add_simulation(parser: ArgumentParser) -> None:
-    parser.add_argument("study", type=Path, metavar="STUDY")
+    parser.add_argument("study", type=Path, metavar="STUDY", help="a study file")
     parser.add_argument("data", nargs="*", metavar="DATA", help="a table or a folder of tables for each site")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the result folder")
     division = parser.add_mutually_exclusive_group()
