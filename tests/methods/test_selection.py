@@ -17,9 +17,8 @@ from confide.cli import main
 from confide.errors import ConfideError
 from confide.queries.ranking import Importance, JointFit, Trial
 from confide.queries.selection import CodeSums
-from confide.records.arrays.code_sets import set_bits
 from confide.records.loading import load_records
-from confide.records.stack import Stack
+from confide.records.stack import Stack, set_bits
 from confide.study import load_study
 
 EXAMPLE = Path(__file__).parents[2] / "examples/omop-selection.toml"

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from records.tabular import CLINIC, FEATURES, forms, phq, refusal, study, totals, write
 
 from confide.errors import ConfideError
-from confide.records.loading import load_records, summarise
+from confide.records.loaded import summarise
+from confide.records.loading import load_records
 
 NAN = np.nan
 

@@ -11,7 +11,8 @@ from confide.errors import ConfideError
 from confide.records.arrays.files import read_files
 from confide.records.arrays.reading import Reading
 from confide.records.tables.checking import Checker
-from confide.records.tables.reading import read_table
+from confide.records.tables.frames import read_frame
+from confide.records.tables.table import Request
 
 
 def read(folder, cells, *, shape=(2,), people=None):
@@ -20,7 +21,7 @@ def read(folder, cells, *, shape=(2,), people=None):
             raise ConfideError(f"{path}: no number.")
         return np.full(shape, int(path.read_text()))
 
-    table = read_table(pl.DataFrame({"row": range(len(cells)), "scan": cells}))
+    table = read_frame(pl.DataFrame({"row": range(len(cells)), "scan": cells}), "the table", Request())
     reading = Reading("scan", Checker(table), folder, patients=pl.Series(people) if people else None)
     return read_files(reading, reading.column(("scan",)), shape, filled, largest=10)
 

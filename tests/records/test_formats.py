@@ -16,7 +16,8 @@ from records.tabular import CLINIC, ITEMS, assert_is_clinic, forms, phq, refusal
 from confide.errors import ConfideError
 from confide.records.loading import load_records
 from confide.records.tables import limits
-from confide.records.tables.reading import read_whole
+from confide.records.tables.files import read_file
+from confide.records.tables.table import Request
 
 CSV = CLINIC.write_csv()
 GERMAN = CLINIC.write_csv(separator=";", decimal_comma=True)
@@ -49,6 +50,11 @@ SAVED = {
 }
 
 
+def columns_of(path):
+    (table,) = read_file(path, Request())
+    return {column.name: column.values for column in table.columns}
+
+
 @pytest.mark.parametrize("form", SAVED)
 def test_text_reads_the_same_however_it_was_saved(tmp_path, form):
     assert_is_clinic(write(tmp_path / "clinic.csv", SAVED[form]))
@@ -78,7 +84,7 @@ WRITERS = {
 def test_every_format_gives_the_same_records(tmp_path, ending):
     WRITERS[ending](CLINIC, path := tmp_path / f"clinic [1].{ending}")
     assert_is_clinic(path)
-    assert read_whole(path).columns == CLINIC.columns
+    assert list(columns_of(path)) == CLINIC.columns
 
 
 @pytest.mark.parametrize("ending", [*WRITERS, "sas7bdat", "rds"])
@@ -104,8 +110,9 @@ def test_files_are_read_without_pandas_or_arrow(tmp_path):
     for ending, writer in WRITERS.items():
         writer(CLINIC, tmp_path / f"clinic.{ending}")
     program = (
-        "import sys; from confide.records.tables.reading import read_whole;"
-        "read_whole(sys.argv[1], patient='id'); sys.exit(bool({'pandas', 'pyarrow'} & set(sys.modules)))"
+        "import sys; from confide.records.tables import folders, reading, table;"
+        "tables, _ = reading.read_tables(sys.argv[1], table.Request(), ''); folders.join(tables, '', 'id');"
+        " sys.exit(bool({'pandas', 'pyarrow'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
 
@@ -124,7 +131,7 @@ def test_a_latin1_spss_file_loads_and_only_a_declared_code_is_missing(tmp_path):
         path.read_bytes().replace(b"K#ln", b"K\xf6ln").replace(utf8, latin1).replace(b"UTF-8", b"CP819")
     )
     np.testing.assert_array_equal(totals(phq(), path), [9, np.nan])
-    assert read_whole(path)["town"][0] == "Köln"
+    assert columns_of(path)["town"][0] == "Köln"
     pyreadstat.write_sav(frame, path)
     assert "column `phq1`: row 2 has `-9`" in refusal(phq(), path)
 
@@ -252,7 +259,7 @@ def test_utf8_is_never_taken_for_another_encoding(tmp_path_factory, words):
     path = write(
         tmp_path_factory.getbasetemp() / "words.csv", "id,word\n" + "".join(f"1,{w}\n" for w in words)
     )
-    assert read_whole(path)["word"].to_list() == words
+    assert columns_of(path)["word"].to_list() == words
 
 
 def test_a_transport_file_that_was_cut_short_is_refused(tmp_path):

@@ -8,7 +8,7 @@ from confide.api.sites import DEFAULT_SITES
 from confide.api.studies import StudySource, runnable
 from confide.errors import ConfideError
 from confide.methods.pipeline import privacy_figures, schedule_of, task_of
-from confide.records.loading import Source
+from confide.records.sources import Source
 from confide.records.synthetic import DEFAULT_PREVALENCE
 from confide.records.vertical import load_own, summarise_own
 from confide.results.report.vertical import guarantee

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from confide.errors import ConfideError
-from confide.records.drafting import draft_study
-from confide.records.loading import Source
+from confide.records.drafting.draft import draft_study
+from confide.records.sources import Source
 
 
 def init(data: Source, outcome: str, *, patient: str | None = None, out: str | Path | None = None) -> str:

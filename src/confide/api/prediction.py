@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from confide.records.loading import Source
+from confide.records.sources import Source
 from confide.results.predictions import write_predictions
 from confide.results.result import Result
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from confide.errors import ConfideError
 from confide.files import write_whole
-from confide.records.sensing import daily_table
+from confide.records.sensing.daily import daily_table
 from confide.records.windows.synthetic import sensing_cohort
 from confide.results.predictions import write_csv
 from confide.study.settings import MAX_SITES

@@ -23,7 +23,7 @@ from confide.network.local import Consortium
 from confide.parties.policy import EXACT_SITES
 from confide.parties.watcher import Watcher
 from confide.privacy.randomness import Randomness
-from confide.records.loading import Loaded
+from confide.records.loaded import Loaded
 from confide.records.parts import split
 from confide.records.records import Records
 from confide.records.synthetic import DEFAULT_PREVALENCE, synthetic_records

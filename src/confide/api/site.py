@@ -18,7 +18,7 @@ from confide.parties.ledger import Approval, Ledger
 from confide.parties.messages import Proposal
 from confide.parties.policy import Policy
 from confide.privacy import accounting
-from confide.records.loading import Loaded
+from confide.records.loaded import Loaded
 from confide.records.pretrained import frozen
 from confide.records.records import Records
 from confide.records.vertical import load_own, summarise_own

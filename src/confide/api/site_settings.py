@@ -10,7 +10,7 @@ from pydantic import Field
 
 from confide.errors import ConfideError
 from confide.parties.policy import Policy
-from confide.records.clinical import is_url
+from confide.records.sources import is_url
 from confide.study.documents import read_bytes, read_toml, validated
 from confide.study.section import Section
 

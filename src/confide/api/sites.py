@@ -11,9 +11,10 @@ from pydantic import TypeAdapter
 
 from confide.errors import ConfideError
 from confide.files import stem_of
-from confide.records.clinical import is_url, source_name
-from confide.records.loading import Loaded, Source, load_records
+from confide.records.loaded import Loaded
+from confide.records.loading import load_records
 from confide.records.records import Records
+from confide.records.sources import Source, is_url, source_name
 from confide.study import Study
 from confide.study.section import Name
 from confide.study.settings import MAX_SITES

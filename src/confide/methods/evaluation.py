@@ -79,7 +79,7 @@ def evaluate(plan: Plan, predictor: Predictor) -> Steps[Figures]:
     seen = yield from _overall(plan, design)
     tables = {}
     if plan.has("test subgroups"):
-        tables["subgroups"] = yield from by_subgroup(plan, "test subgroups", design, seen)
+        tables["subgroups"] = yield from by_subgroup(plan, design, seen)
     if plan.has("test sites"):
         tables["sites"] = by_group(design, (yield from ask_sites(plan, "test sites", design, seen)))
     for column, head in enumerate(study.heads):

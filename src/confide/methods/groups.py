@@ -28,10 +28,10 @@ def ask_sites(plan: Plan, phase: str, design: Design, seen: list[Evidence] | Non
     return sites
 
 
-def by_subgroup(plan: Plan, phase: str, design: Design, seen: list[Evidence]) -> Steps[list[Figures]]:
+def by_subgroup(plan: Plan, design: Design, seen: list[Evidence]) -> Steps[list[Figures]]:
     """For each column, the figures by feature and level."""
     study, query = plan.study, _tally(design, seen, SubgroupTally)
-    total = yield Ask(phase, query)
+    total = yield Ask("test subgroups", query)
     groups = iter(readings(query, study, total))
     tables = {}
     for name in study.report.subgroups:

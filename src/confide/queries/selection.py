@@ -8,8 +8,8 @@ from scipy import sparse
 
 from confide.privacy.randomness import Randomness
 from confide.queries.base import Query
-from confide.records.arrays.code_sets import set_bits
 from confide.records.parts import Part
+from confide.records.stack import set_bits
 from confide.study import Study
 from confide.values import Vector
 

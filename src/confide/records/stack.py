@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+_BYTES_AT_ONCE = 2**24
+
 
 @dataclass(frozen=True)
 class Stack:
@@ -41,3 +43,16 @@ class Stack:
 
 def taken(arrays: dict[str, Stack], rows: NDArray[np.intp]) -> dict[str, Stack]:
     return {name: stack.take(rows) for name, stack in arrays.items()}
+
+
+def set_bits(stack: Stack) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The row and the place of each bit that is set, in a stack of packed bits."""
+    rows, places = [np.zeros(0, np.intp)], [np.zeros(0, np.intp)]
+    step = max(1, _BYTES_AT_ONCE // stack.data.shape[1])
+    for start in range(0, len(stack), step):
+        block = stack[start : start + step]
+        row, byte = np.nonzero(block)
+        which, bit = np.nonzero(np.unpackbits(block[row, byte][:, None], axis=1))
+        rows.append(start + row[which])
+        places.append(byte[which] * 8 + bit)
+    return np.concatenate(rows), np.concatenate(places)

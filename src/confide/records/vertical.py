@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from confide.errors import ConfideError, nearest
-from confide.records.loading import Loaded, Source, load_records, summarise
+from confide.records.loaded import Loaded, summarise
+from confide.records.loading import load_records
 from confide.records.records import Records
+from confide.records.sources import Source
 from confide.records.tables.identifiers import spelled_plainly
 from confide.records.tables.problems import shown
 from confide.study import Study

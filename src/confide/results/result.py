@@ -18,8 +18,9 @@ from confide.errors import ConfideError, nearest
 from confide.models import model_class
 from confide.models.base import MAX_WEIGHTS
 from confide.models.building import build, without_values
-from confide.records.loading import Source, load_records
+from confide.records.loading import load_records
 from confide.records.pretrained.weights import fetch
+from confide.records.sources import Source
 from confide.records.transform import Transform
 from confide.results import folder
 from confide.results.personal import FOLDER, Personal, beside

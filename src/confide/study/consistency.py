@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from confide.errors import ConfideError, nearest
 from confide.study.actigraphy import FOLDER
 from confide.study.documents import MAX_DOCUMENT_BYTES
+from confide.study.settings import LOCAL_ROUNDS
 from confide.study.speech import Recording
 from confide.study.tasks import check_task_tables
 from confide.study.vertical import VERTICAL_TASKS
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
 # The accountant composes up to a thousand sampled steps for each, and takes minutes well past this.
 MAX_PASSES = 5000
-_USUAL_ROUNDS = 10
 
 
 def check_together(study: "Study") -> None:
@@ -57,7 +57,7 @@ def check_passes(study: "Study", fitted: Sequence["Study"]) -> None:
     """Refuse more private training at the sites, over all the `fitted` models, than can be priced."""
     local = [each.training for each in fitted if each.training.method != "fedsgd"]
     fits = study.cross_validation.most_folds + 1 if study.cross_validation else 1
-    passes = fits * sum((own.rounds or _USUAL_ROUNDS) * (own.local_epochs or 1) for own in local)
+    passes = fits * sum((own.rounds or LOCAL_ROUNDS) * (own.local_epochs or 1) for own in local)
     if passes > MAX_PASSES and not study.privacy.exact:
         raise ConfideError(
             f"training: `rounds` times `local_epochs`, over all folds and candidates, make {passes:,} passes; "

@@ -9,6 +9,8 @@ from confide.study.section import Name, Names, Number, Section
 
 MAX_SITES = 500
 FEWEST_SAMPLED = 3
+# The default for methods that train at the sites.
+LOCAL_ROUNDS = 10
 Share = Annotated[Number, Field(ge=0, le=1)]
 
 

@@ -29,7 +29,8 @@ from records.clinical.hospital import (
 
 from confide.errors import ConfideError
 from confide.records.clinical import databases, table_files
-from confide.records.loading import load_records, summarise
+from confide.records.loaded import summarise
+from confide.records.loading import load_records
 from confide.study import load_study
 
 HOSPITAL = people()

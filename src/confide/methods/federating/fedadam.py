@@ -3,10 +3,11 @@
 from confide.methods.adam import Adam
 from confide.methods.federating.fedavg import average, averaging
 from confide.methods.federating.fedavgm import momentum_of
-from confide.methods.federating.local import DEFAULT_ROUNDS, LocalEpochs
+from confide.methods.federating.local import LocalEpochs
 from confide.methods.rounds import Rounds
 from confide.methods.start import Start
 from confide.methods.steps import Plan, Steps
+from confide.study.settings import LOCAL_ROUNDS
 
 DEFAULT_RATE = 0.2
 # Changes well below this are not blown up to a full step: under DP they are mostly noise.
@@ -14,7 +15,7 @@ ADAPTIVITY = 0.1
 
 
 def _train(plan: Plan, start: Start, rounds: Rounds) -> Steps[None]:
-    rate = plan.study.training.server_learning_rate or DEFAULT_RATE * (DEFAULT_ROUNDS / rounds.count) ** 0.5
+    rate = plan.study.training.server_learning_rate or DEFAULT_RATE * (LOCAL_ROUNDS / rounds.count) ** 0.5
     adam = Adam(len(start.weights), momentum=momentum_of(plan.study), floor=ADAPTIVITY)
     return average(plan, start, rounds, LocalEpochs(plan, start), lambda change: adam.step(change, rate))
 

@@ -8,14 +8,13 @@ from confide.methods.steps import Plan
 from confide.models import model_class
 from confide.queries.local_training import MAX_STEP_SIZE, LocalTraining, local_steps
 from confide.study import Study
+from confide.study.settings import LOCAL_ROUNDS
 from confide.values import Vector
-
-DEFAULT_ROUNDS = 10
 
 
 def single_sites(study: Study) -> Phase:
     """One release a round, which the lead sees site by site."""
-    return Phase(LocalTraining, "train", TRAINING_SHARE, study.training.rounds or DEFAULT_ROUNDS, alone=True)
+    return Phase(LocalTraining, "train", TRAINING_SHARE, study.training.rounds or LOCAL_ROUNDS, alone=True)
 
 
 def check(study: Study) -> None:
@@ -36,7 +35,7 @@ class LocalEpochs:
     def __init__(self, plan: Plan, start: Start, *, pace: float = 1.0, proximal: float = 0.0) -> None:
         # A release goes this share of a Newton step in all: further with more signal, but never far in one step.
         releases = plan.schedule.phases["training"].releases
-        reach = 0.35 * min(100, max(start.signal, 5) / 10) ** 0.9 * DEFAULT_ROUNDS / releases
+        reach = 0.35 * min(100, max(start.signal, 5) / 10) ** 0.9 * LOCAL_ROUNDS / releases
         default_rate = (
             min(0.5, 0.5 * pace, pace * reach / local_steps(plan.study, plan.batches)) / start.curvature
         )

@@ -8,13 +8,11 @@ from numpy.typing import NDArray
 
 from confide.errors import ConfideError
 from confide.records.arrays.reading import Reading
-from confide.records.stack import Stack
 from confide.records.tables.code_lists import spellings
 from confide.records.tables.problems import shown
 from confide.study.code_sets import CodeSet
 
 MAX_BYTES = 16_000_000_000
-_BYTES_AT_ONCE = 2**24
 
 
 def read_codes(feature: CodeSet, reading: Reading) -> dict[str, NDArray[Any]]:
@@ -46,16 +44,3 @@ def read_codes(feature: CodeSet, reading: Reading) -> dict[str, NDArray[Any]]:
         )
     checker.notes += notes
     return {name: bits}
-
-
-def set_bits(stack: Stack) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The row and the candidate of each code that is there."""
-    rows, places = [np.zeros(0, np.intp)], [np.zeros(0, np.intp)]
-    step = max(1, _BYTES_AT_ONCE // stack.data.shape[1])
-    for start in range(0, len(stack), step):
-        block = stack[start : start + step]
-        row, byte = np.nonzero(block)
-        which, bit = np.nonzero(np.unpackbits(block[row, byte][:, None], axis=1))
-        rows.append(start + row[which])
-        places.append(byte[which] * 8 + bit)
-    return np.concatenate(rows), np.concatenate(places)

@@ -13,6 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from confide.errors import ConfideError
+from confide.files import is_hidden
 from confide.records.arrays.events import Events, Layout
 from confide.records.arrays.nested import read_events
 from confide.records.arrays.reading import Reading
@@ -119,7 +120,7 @@ class Logs:
         return [
             self.reading.file(str(path.relative_to(folder)), str(folder))
             for path in sorted(paths)
-            if _is_log(path) and not path.is_dir() and not path.name.startswith((".", "~$"))
+            if _is_log(path) and not path.is_dir() and not is_hidden(path.name)
         ]
 
 

@@ -12,13 +12,13 @@ from confide.errors import ConfideError
 from confide.extras import needed
 from confide.records.clinical.history import MAX_EVENTS, check_size
 from confide.records.clinical.store import VOCABULARY_TABLES, Condition, Store
+from confide.records.sources import POSTGRES
 
 _CATALOGUE = """
     SELECT table_schema::text, table_name::text, column_name::text, data_type::text,
            array_position(current_schemas(false)::text[], table_schema::text)::text
     FROM information_schema.columns WHERE table_catalog = current_database()
 """
-POSTGRES = "the PostgreSQL database"
 _NUMERIC = re.compile("int|numeric|decimal|double|real|float")
 _BATCH = 100_000
 # Runs a statement with its bound values, and gives rows of text under the named columns.

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
 from confide.errors import ConfideError
+from confide.files import is_hidden
 
 MAX_FILES = 100_000
 MAX_FILE_BYTES = 500_000_000_000
@@ -92,9 +93,6 @@ def export_files(path: Path) -> Iterator[list[File]]:
             raise ConfideError(
                 f"{path}: more than the limit of {MAX_FILES:,} files. Give the export's own folder."
             )
-        hidden = (".", "~$", "__MACOSX")
         yield [
-            file
-            for name, file in sorted(names.items())
-            if not any(part.startswith(hidden) for part in PurePosixPath(name).parts)
+            file for name, file in sorted(names.items()) if not any(map(is_hidden, PurePosixPath(name).parts))
         ]

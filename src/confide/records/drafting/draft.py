@@ -14,11 +14,12 @@ from confide.records.drafting import roles
 from confide.records.drafting.profiles import MIN_PEOPLE, Profile
 from confide.records.drafting.questionnaires import Questionnaire, find_questionnaires
 from confide.records.drafting.targets import Target, draft_target
+from confide.records.sources import origin_of
 from confide.records.tables.cells import is_readable
 from confide.records.tables.folders import join
 from confide.records.tables.identifiers import identifiers
 from confide.records.tables.problems import Problems, shown
-from confide.records.tables.reading import origin_of, read_tables
+from confide.records.tables.reading import read_tables
 from confide.records.tables.table import Request, Table, row_numbers
 from confide.study import parse_study
 from confide.study.codes import fold

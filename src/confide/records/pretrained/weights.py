@@ -64,7 +64,7 @@ def folder_of(weights: Pretrained) -> Path:
     )
 
 
-def transformer(weights: Pretrained, auto: str = "AutoModel", **options: Any) -> Any:
+def transformer(weights: Pretrained, **options: Any) -> Any:
     """A frozen float32 model of the library Transformers, on the CPU."""
     import torch
 
@@ -78,7 +78,7 @@ def transformer(weights: Pretrained, auto: str = "AutoModel", **options: Any) ->
         # Layers that the file lacks are drawn at random, and must be the same at every site.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            model = getattr(library, auto).from_pretrained(
+            model = library.AutoModel.from_pretrained(
                 folder,
                 local_files_only=True,
                 use_safetensors=True,

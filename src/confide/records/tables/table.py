@@ -90,13 +90,6 @@ class Table:
         columns = (replace(c, values=c.values.gather(rows), rows=moved[id(c.rows)]) for c in self.columns)
         return replace(self, columns=tuple(columns))
 
-    def to_frame(self) -> pl.DataFrame:
-        """The values alone. Of columns with one name, the first stays."""
-        first: dict[str, pl.Series] = {}
-        for column in self.columns:
-            first.setdefault(column.name, column.values)
-        return pl.DataFrame(first)
-
 
 @dataclass(frozen=True)
 class Request:

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from confide.errors import ConfideError
+from confide.files import is_hidden
 from confide.records.arrays.files import check_size, files_of
 from confide.records.arrays.reading import Reading
 from confide.records.tables.delimited import as_utf8
@@ -137,7 +138,7 @@ def _note_tables(settings: Notes, reading: Reading, patient: str) -> list[list[C
     paths = [
         reading.file(f"{NOTES_FOLDER}/{path.name}", str(folder))
         for path in sorted(folder.glob("*"))
-        if ending(path) in READERS and not path.name.startswith((".", "~$"))
+        if ending(path) in READERS and not is_hidden(path.name)
     ]
     if not paths:
         raise ConfideError(

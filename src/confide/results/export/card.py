@@ -1,7 +1,7 @@
 """The model card: what the exported file is for, how to call it, and how well it did."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from confide.results.export.agreement import Agreement
 from confide.results.export.inputs import input_names, missing_codes, takes_text
@@ -11,9 +11,9 @@ from confide.results.report.methods import methods_paragraph
 from confide.results.report.page import page_of
 from confide.results.report.words import Record
 from confide.study import Feature, Study
+from confide.study.arrays import Shapes
 from confide.study.speech import RATE, Recording
 
-Shapes = Mapping[str, tuple[int, ...]]
 _LIMITS = (
     "It has been judged only on the patients described above. Validate it before using it for other people, "
     "places or years.",

@@ -92,7 +92,7 @@ def _calibrated(add: Builder, predictor: Predictor, raw: str) -> str:
 def _predictions(add: Builder, study: Study, probabilities: str) -> None:
     """The columns of `prediction_table`, in its order."""
     for name, outcome in study.outcomes.items():
-        heads = {head: place for place, head in enumerate(study.heads) if head.outcome == name}
+        heads = {study.heads[place]: place for place in study.places_of(name)}
         reached: list[str] = []
         for place in heads.values():
             reached.append(add("Min", add("Gather", probabilities, place, axis=1), *reached[-1:]))

@@ -1,6 +1,5 @@
 """The account of a feature selection, and the study that trains on what it chose."""
 
-import json
 from collections.abc import Sequence
 
 import tomli_w
@@ -77,7 +76,7 @@ def _method(study: Study) -> str:
 
 
 def _next_study(study: Study, codes: Sequence[int | str]) -> bytes:
-    document = json.loads(study.canonical())
+    document = study.document()
     (name,) = study.array_features
     for table, key in ((document, "task"), (document, "selection"), (document["features"], name)):
         table.pop(key, None)

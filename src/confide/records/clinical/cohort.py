@@ -1,0 +1,59 @@
+"""Health records in OMOP CDM 5.4 or a FHIR bulk export, turned into a table with one row a patient."""
+
+from pathlib import Path
+
+import polars as pl
+
+from confide.errors import ConfideError
+from confide.records.clinical.databases import open_duckdb, open_postgres
+from confide.records.clinical.fhir import NDJSON, read_fhir
+from confide.records.clinical.files import File, export_files
+from confide.records.clinical.history import ConceptSet, History, concept_sets
+from confide.records.clinical.omop import read_omop
+from confide.records.clinical.patient_rows import patient_rows
+from confide.records.clinical.table_files import TableFiles, table_of
+from confide.records.sources import is_url, path_of, source_name
+from confide.study import Study
+
+_DUCKDB = (".duckdb", ".ddb", ".db")
+_PACKED = (".zip", *_DUCKDB)
+
+
+def is_clinical(source: object) -> bool:
+    """False for a frame or one table, which under any study already holds one column for each feature."""
+    if (path := path_of(source)) is None:
+        return False
+    return is_url(source) or path.is_dir() or File(path).plain.suffix in (*_PACKED, *NDJSON)
+
+
+def cohort_table(study: Study, source: object, *, outcomes: bool = True) -> tuple[pl.DataFrame, list[str]]:
+    """The patient column and one column for each feature and outcome; and notes for the steward alone."""
+    origin = source_name(source)
+    if not study.cohort:
+        raise ConfideError(f"{origin}: a database needs a study with a `[cohort]`. Add one, or give a table.")
+    history = _history(str(source), concept_sets(study, study.cohort, outcomes=outcomes))
+    rows, notes = patient_rows(study, study.cohort, history, origin, outcomes=outcomes)
+    return rows, notes + history.notes
+
+
+def _is_export(file: File) -> bool:
+    return file.plain.suffix in NDJSON or table_of(file) is not None
+
+
+def _history(source: str, sets: dict[str, ConceptSet]) -> History:
+    path = Path(source).expanduser()
+    if is_url(source) or (path.suffix.lower() in _DUCKDB and not path.is_dir()):
+        with open_postgres(source) if is_url(source) else open_duckdb(path) as database:
+            return read_omop(database, sets)
+    with export_files(path) as files:
+        # A folder in which a download lies as it came.
+        packed = [file for file in files if file.plain.suffix in _PACKED and not file.archive]
+        if path.is_dir() and len(packed) == 1 and not any(map(_is_export, files)):
+            return _history(str(packed[0].path), sets)
+        tables = TableFiles(source, files)
+        resources = [file for file in files if file.plain.suffix in NDJSON]
+        if not resources:
+            return read_omop(tables, sets)
+        if tables.columns("person") is not None:
+            raise ConfideError(f"{source}: holds both OMOP tables and a FHIR export. Give the folder of one.")
+        return read_fhir(resources, tables, sets)

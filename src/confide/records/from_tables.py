@@ -1,0 +1,92 @@
+"""From a site's tables to its records, a row each. Other kinds of study build on these steps."""
+
+from pathlib import Path
+
+import numpy as np
+
+from confide.errors import ConfideError
+from confide.records.loaded import Loaded
+from confide.records.records import Records
+from confide.records.sources import Source, origin_of, path_of
+from confide.records.tables.checking import Checker
+from confide.records.tables.code_lists import gathered
+from confide.records.tables.folders import join
+from confide.records.tables.freesurfer import with_subjects
+from confide.records.tables.identifiers import check_spellings, identifiers, site_names
+from confide.records.tables.mapping import Mapping
+from confide.records.tables.reading import read_tables
+from confide.records.tables.table import Request, Table
+from confide.study import Study
+
+
+def load_rows(
+    study: Study, source: Source, site: Mapping, *, outcomes: bool, site_column: str | None
+) -> Loaded:
+    tables, notes = study_tables(study, source, site, outcomes=outcomes, site_column=site_column)
+    table = join(tables, origin_of(source), study.data.patient)
+    checker = Checker(table, site.file.decimal, notes=[*notes, *table.notes])
+    return checked(study, checker, path_of(source), site, outcomes=outcomes, site_column=site_column)
+
+
+def checked(
+    study: Study,
+    checker: Checker,
+    path: Path | None,
+    site: Mapping,
+    *,
+    outcomes: bool,
+    site_column: str | None,
+) -> Loaded:
+    """A record for each row of the checker's table."""
+    patient, table = study.data.patient, checker.table
+    patients = sites = None
+    with checker.problems.collecting():
+        if patient and checker.columns([patient], "names the patient") and (column := table.find(patient)):
+            patients = identifiers(column, checker.problems)
+            check_spellings(patients, table.origin)
+    with checker.problems.collecting():
+        if site_column and (columns := checker.columns([site_column], "names the site")):
+            sites = site_names(columns, checker.problems)
+    targets = checker.targets(study) if outcomes else np.full((len(table), len(study.heads)), np.nan)
+    features, arrays = checker.features(study.read_features), {}
+    if study.array_features:
+        from confide.records.arrays import read_arrays
+
+        arrays = read_arrays(study, checker, path, site, patients)
+    checker.problems.raise_any()
+    if not len(table):
+        raise ConfideError(f"{table.origin}: no rows of the study's columns. Export it again.")
+    if study.vectors:
+        features = np.hstack([features, *(arrays.pop(name).data for name in study.vectors)])
+    return Loaded(Records(features, targets, patients, arrays), table.origin, sites, tuple(checker.notes))
+
+
+def study_tables(
+    study: Study, source: Source, site: Mapping, *, outcomes: bool, site_column: str | None
+) -> tuple[list[Table], list[str]]:
+    """The columns that the study needs, under the study's names, and notes for the steward."""
+    features = [column for name, feature in study.read_features.items() for column in feature.columns(name)]
+    answers = [column for outcome in study.outcomes.values() for column in outcome.columns if outcomes]
+    patient = [study.data.patient] if study.data.patient else []
+    text = [*patient, site_column] if site_column else patient
+    text = [*text, *(column for name in study.array_features for column in study.feature_columns[name])]
+    text += [*study.windows.date, *study.windows.form_date] if study.windows else []
+    features += [study.actigraphy.days] if study.actigraphy else []
+    text += (coded := study.code_columns)
+    subject = [study.data.freesurfer] if study.data.freesurfer else []
+    text += subject
+    names = [*text, *features, *answers]
+    request = Request(
+        names=site.site_names(names),
+        numeric=site.site_names(names) - site.site_names(text),
+        patient=site.site_names(patient),
+        outcomes=site.site_names(answers),
+        encoding=site.file.encoding,
+        sheet=site.file.sheet,
+        decimal=site.file.decimal,
+    )
+    tables, notes = read_tables(source, request, origin_of(source))
+    tables = with_subjects(tables, request.patient, site.site_names(subject))
+    site.check_found(tables, names)
+    notes += [f"read through the mapping in {site.origin}"] if site.origin else []
+    return [gathered(site.apply(table, names), study.data.patient, coded) for table in tables], notes
