@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from confide.wording import HARMLESS, escaped
+
 _LONGEST_LINE = 1500
-# No-break spaces, and the joiners that Persian, Indic scripts and emoji need.
-_HARMLESS = dict.fromkeys(map(ord, "\u00a0\u202f\u3000\u200c\u200d"), " ")
 
 
 class ConfideError(Exception):
@@ -22,15 +22,10 @@ class RunError(ConfideError):
     """A run that stopped through no mistake in the command: a refusal, or a total that failed its check."""
 
 
-def printable(text: str) -> bool:
-    """Whether `text` is one line that cannot redraw a terminal."""
-    return text.translate(_HARMLESS).isprintable()
-
-
 def _fit_to_print(line: str) -> str:
     if len(line) > _LONGEST_LINE:
         line = f"{line[: _LONGEST_LINE // 3]} … {line[-_LONGEST_LINE // 3 :]}"
-    return line if printable(line) else "".join(c if printable(c) else ascii(c)[1:-1] for c in line)
+    return escaped(line, keep=HARMLESS)
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

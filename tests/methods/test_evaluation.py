@@ -13,7 +13,7 @@ from support.bounds import SEEDS, hostile_predictor
 from confide.methods import evaluation
 from confide.methods.steps import Total, drive
 from confide.records.parts import pooled
-from confide.results.report import render
+from confide.results.report.rendering import render
 
 BINNED = {"auc": 1e-3, "average_precision": 2e-3, "calibration_slope": 5e-3}
 

@@ -18,7 +18,7 @@ from confide.parties.vertical import matching
 from confide.parties.vertical.parcels import Call, Outbox, Post
 from confide.parties.vertical.steps import People
 from confide.records.records import Records
-from confide.results.report import render
+from confide.results.report.rendering import render
 from confide.study import parse_study
 
 ONCE = {"ash": {"blind": 1, "people": 1, "report": 1}, "birch": {"answer": 1, "scores": 1}}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import confide
+from confide.wording import escaped
 
 Action = Callable[[Any, Namespace], None]
 
@@ -62,14 +63,13 @@ def show_card(card: Path, role: str) -> None:
 
 
 def show_roster(roster: dict[str, Any]) -> None:
-    print(plain(f"Hub:   {roster['hub']}\nLead:  {roster['lead']}\nSites: {', '.join(roster['sites'])}"))
+    print(
+        escaped(
+            f"Hub:   {roster['hub']}\nLead:  {roster['lead']}\nSites: {', '.join(roster['sites'])}", keep="\n"
+        )
+    )
     print(f"Fingerprint: {roster['fingerprint']}")
     print("Compare it by phone with the other parties, and check that you know every site.")
-
-
-def plain(text: str) -> str:
-    """Another party's words, with whatever could redraw a terminal spelled out."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def log_to_stderr() -> None:
@@ -83,7 +83,7 @@ def log_to_stderr() -> None:
 class _PlainFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         # Indented, a further line cannot pass for an entry of its own.
-        return plain(super().format(record)).replace("\n", "\n    ")
+        return escaped(super().format(record), keep="\n").replace("\n", "\n    ")
 
 
 def _join(party: Any, arguments: Namespace) -> None:

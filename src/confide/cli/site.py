@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from confide.cli import party
 from confide.errors import ConfideError
+from confide.wording import escaped
 
 if TYPE_CHECKING:
     from confide.api.site import Steward
@@ -70,7 +71,7 @@ def execute(arguments: Namespace) -> None:
     try:
         party.execute(arguments)
     except ConfideError as error:
-        raise ConfideError(party.plain(str(error))) from None
+        raise ConfideError(escaped(str(error), keep="\n")) from None
 
 
 def _add_number(parser: ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""What a steward reads on the terminal. Whatever the lead wrote passes through `plain`."""
+"""What a steward reads on the terminal. Whatever the lead wrote is `escaped`."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from typing import Any
 
 from confide.api.site_settings import POLICY_IN_WORDS
 from confide.cli.display import console, show_releases, show_table, show_vertical
-from confide.cli.party import plain
+from confide.wording import escaped
 
 # Every other key of a study is printed as it stands, so that a new one cannot go unseen.
 _TOLD_IN_WORDS = ("name", "outcomes", "features", "privacy", "vertical")
@@ -170,8 +170,8 @@ def _when(time: str) -> str:
 
 
 def _say(text: str) -> None:
-    console.print(plain(text), soft_wrap=True)
+    console.print(escaped(text), soft_wrap=True)
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    show_table(headers, [[plain(str(cell)) for cell in row] for row in rows])
+    show_table(headers, [[escaped(str(cell)) for cell in row] for row in rows])

@@ -26,6 +26,7 @@ from confide.sealing.identity import Identity, Roster
 from confide.sealing.streams import digest
 from confide.sealing.sums import RunKeys
 from confide.study import Study
+from confide.wording import escaped
 
 MAX_PENDING = 100
 _LONGEST_DETAIL = 1000
@@ -64,7 +65,7 @@ class Site:
             if code in ("revoked", "over"):
                 self._gate = None
             # The detail may quote the lead, and reaches the steward's terminal.
-            detail = "".join(each if each.isprintable() else " " for each in str(refusal)[:_LONGEST_DETAIL])
+            detail = escaped(str(refusal)[:_LONGEST_DETAIL])
             log.log(logging.DEBUG if code == "pending" else logging.WARNING, "Not answered: %s.", detail)
         except Exception:
             code = "failed"

@@ -93,7 +93,7 @@ class Result:
 
     def save(self, out: str | Path) -> None:
         """Write the result folder. An earlier result there is replaced whole, or not at all."""
-        from confide.results.report import render
+        from confide.results.report.rendering import render
 
         personal = {
             f"{FOLDER}/{number}.safetensors": own.to_bytes(self.model)

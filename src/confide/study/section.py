@@ -16,8 +16,9 @@ from pydantic import (
     model_validator,
 )
 
-from confide.errors import nearest, printable
+from confide.errors import nearest
 from confide.study.codes import distinct
+from confide.wording import printable
 
 MAX_LISTED = 10_000
 

@@ -21,10 +21,11 @@ from confide.records.tables.cells import NumberStyle, numbers
 from confide.records.tables.checking import Checker
 from confide.records.tables.folders import is_table, join
 from confide.records.tables.mapping import Mapping
-from confide.records.tables.problems import Problems, counted, shown
+from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Table, row_numbers
 from confide.study import Study
 from confide.study.actigraphy import FOLDER, Actigraphy
+from confide.wording import counted
 
 MAX_PEOPLE = 200_000
 # With fewer people than this on a side, blanks may follow the outcome by chance.

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from confide.errors import ConfideError
 from confide.records.arrays.reading import Reading
-from confide.records.tables.problems import Problems, counted, shown
+from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column
+from confide.wording import counted
 
 # A row's file, from its cell and the cell's place in messages.
 Locate = Callable[[str, str], Path]

@@ -13,8 +13,9 @@ from confide.records.arrays.logs import Logs
 from confide.records.arrays.motion import Sensors
 from confide.records.arrays.reading import Reading
 from confide.records.tables.cells import Floats
-from confide.records.tables.problems import counted, shown
+from confide.records.tables.problems import shown
 from confide.study.sensors import ACCELEROMETER, SPECIAL_KEYS, Keys
+from confide.wording import counted
 
 _DOWN = ("", "down", "keydown", "key down", "key_down", "press", "pressed")
 _UP = ("up", "keyup", "key up", "key_up", "release", "released")

@@ -19,8 +19,9 @@ from confide.records.arrays.nested import read_events
 from confide.records.arrays.reading import Reading
 from confide.records.tables.files import READERS, ending, read_file
 from confide.records.tables.identifiers import identifiers
-from confide.records.tables.problems import Problems, counted, shown
+from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Table
+from confide.wording import counted
 
 FOLDER = "logs"
 _JSON = ".json"

@@ -10,8 +10,8 @@ from confide.records.arrays.events import Events, Layout
 from confide.records.arrays.logs import Logs
 from confide.records.arrays.reading import Reading
 from confide.records.tables.cells import Floats
-from confide.records.tables.problems import counted
 from confide.study.sensors import ACCELEROMETER, GYROSCOPE, Motion
+from confide.wording import counted
 
 GRAVITY = 9.80665
 # A channel is divided by its unit here, and then cut at the limit.

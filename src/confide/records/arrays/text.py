@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from confide.records.arrays.reading import Reading
-from confide.records.tables.problems import counted
 from confide.records.text.passages import passages
 from confide.records.text.sentences import encoded, tokenizer_of
 from confide.records.text.words import number_of, vectors_from, words_of
 from confide.study.text import Text, Tokens, Words
+from confide.wording import counted
 
 VECTORS_FOLDER = "vectors"
 Arrays = dict[str, NDArray[np.float32]]

@@ -12,8 +12,8 @@ from confide.records.arrays.reading import Reading
 from confide.records.brain.scans import scan_finder
 from confide.records.brain.series import EXTENSIONS, LARGEST_FILE, time_series
 from confide.records.tables.cells import Floats
-from confide.records.tables.problems import counted
 from confide.study.brain import Connectivity
+from confide.wording import counted
 
 FEWEST_TIME_POINTS = 10
 

@@ -13,6 +13,7 @@ from confide.records.tables.cells import NO_VALUE, Floats, NumberStyle, numbers,
 from confide.records.tables.problems import Problems
 from confide.records.tables.table import Column
 from confide.study.codes import code_key
+from confide.wording import round_step
 
 MIN_PEOPLE = 10
 _MAX_NUMBERED_LEVELS = 8
@@ -73,7 +74,7 @@ class Profile:
         """Codes for no answer. They come from fixed lists, so they say nothing of anyone."""
         codes: list[int | float | str] = [*self.text.filter(self._refusals).unique().sort()]
         labels = self.column.labels.items()
-        codes += [plain(code) for code, label in labels if _NO_ANSWER.fullmatch(label.strip().lower())]
+        codes += [as_written(code) for code, label in labels if _NO_ANSWER.fullmatch(label.strip().lower())]
         if self._raw is not None:
             codes += _sentinels(np.unique(self._raw[~np.isnan(self._raw)]))
         else:
@@ -111,7 +112,7 @@ class Profile:
         shared = groups.agg(pl.col("person").n_unique(), pl.col("cell").first())
         found = {}
         for value, _, cell in shared.filter(pl.col("person") >= MIN_PEOPLE).sort("value").iter_rows():
-            spelling = " ".join(str(cell).split()) if isinstance(value, str) else plain(value)
+            spelling = " ".join(str(cell).split()) if isinstance(value, str) else as_written(value)
             if str(spelling).isprintable() and 0 < len(str(spelling)) <= 200:
                 found[value] = spelling
         return found
@@ -140,21 +141,15 @@ class Profile:
             steps = rounded(value / step)
             if value and math.isclose(steps * step, value) and value not in self.common:
                 steps += outward
-            bounds.append(plain(min(max(steps * step, -1e15), 1e15)))
+            bounds.append(as_written(min(max(steps * step, -1e15), 1e15)))
         return bounds
 
 
-def plain(value: Any) -> Any:
+def as_written(value: Any) -> Any:
     """A number as a person would write it."""
     if isinstance(value, str):
         return value
     return int(value) if float(value).is_integer() else float(f"{value:.12g}")
-
-
-def round_step(size: float) -> float:
-    """The first of 1, 2, 5, 10, 20… or their tenths that is at least `size`."""
-    unit = 10.0 ** math.floor(math.log10(size))
-    return next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= size)
 
 
 def _sentinels(values: Floats) -> list[int]:

@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 
 from confide.errors import ConfideError, nearest
-from confide.records.drafting.profiles import MIN_PEOPLE, Profile, plain, round_step
+from confide.records.drafting.profiles import MIN_PEOPLE, Profile, as_written
 from confide.records.drafting.questionnaires import Questionnaire
 from confide.records.tables.cells import Floats
 from confide.records.tables.problems import shown
 from confide.study.codes import fold
 from confide.study.instruments import INSTRUMENTS
+from confide.wording import round_step
 
 _MEASURES = {
     "phq": "depression",
@@ -78,7 +79,7 @@ def _from_items(form: Questionnaire) -> Target:
 
 def _from_score(column: Profile, score: Floats, forms: list[Questionnaire]) -> Target:
     step = max(round_step((column.distinct[-1] - column.distinct[0]) / 20), float(column.whole))
-    cutoff = plain(max(round(np.nanmedian(score) / step), column.distinct[0] // step + 1) * step)
+    cutoff = as_written(max(round(np.nanmedian(score) / step), column.distinct[0] // step + 1) * step)
     comment = (
         'CHECK: this cutoff is only near the median. To predict the score, give kind = "score" and a range.'
     )

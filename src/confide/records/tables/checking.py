@@ -22,10 +22,11 @@ from confide.records.tables.cells import (
     report_unknown,
 )
 from confide.records.tables.code_lists import spellings
-from confide.records.tables.problems import Problems, counted, shown
+from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Table
 from confide.study import Feature, Outcome, Study
 from confide.study.codes import code_key
+from confide.wording import counted
 
 
 def _keys(codes: Iterable[object]) -> set[Key]:

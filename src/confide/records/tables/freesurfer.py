@@ -6,8 +6,9 @@ import polars as pl
 
 from confide.errors import ConfideError
 from confide.records.tables.identifiers import identifiers, loose
-from confide.records.tables.problems import Problems, counted, shown
+from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Table, is_freesurfer
+from confide.wording import counted
 
 
 def with_subjects(tables: list[Table], patient: frozenset[str], subject: frozenset[str]) -> list[Table]:

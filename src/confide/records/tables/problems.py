@@ -7,6 +7,7 @@ import polars as pl
 
 from confide.errors import ConfideError
 from confide.records.tables.table import Column
+from confide.wording import counted, escaped
 
 _SHOWN_PROBLEMS = 40
 _SHOWN_VALUES = 4
@@ -15,12 +16,8 @@ _SHOWN_VALUES = 4
 def shown(value: object) -> str:
     """A cell for a message: short, and with nothing that a terminal would act on."""
     text = "" if value is None else f"{value:.15g}" if isinstance(value, float) else str(value)
-    text = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text[:80])
+    text = escaped(text[:80])
     return f"`{text}`" if text.strip() else "a blank"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class Problems:

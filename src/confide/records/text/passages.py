@@ -15,10 +15,11 @@ from confide.records.tables.delimited import as_utf8
 from confide.records.tables.files import READERS, ending, read_file
 from confide.records.tables.identifiers import identifiers
 from confide.records.tables.mapping import Mapping, Rule
-from confide.records.tables.problems import Problems, counted, shown
+from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Request, Table
 from confide.records.times import GIVE_ZONE, moments_of
 from confide.study.text import Notes, Written
+from confide.wording import counted
 
 NOTES_FOLDER = "notes"
 MAX_CHARACTERS = 1_000_000

@@ -10,11 +10,11 @@ from confide.records.sources import Source, origin_of
 from confide.records.stack import Stack
 from confide.records.tables import limits
 from confide.records.tables.mapping import Mapping
-from confide.records.tables.problems import counted
 from confide.records.windows.cutting import cut
 from confide.records.windows.diary import KEY, Diary
 from confide.study import Study
 from confide.study.windows import DAYS
+from confide.wording import counted
 
 
 def load_windows(

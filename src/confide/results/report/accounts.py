@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from confide.results.report import vertical
+from confide.results.report import vertical, words
 from confide.results.report.baseline import baseline_account
 from confide.results.report.blocks import Account
 from confide.results.report.regression import regression_account
 from confide.results.report.selection import selection_account
-from confide.results.report.words import Record, counted
+from confide.results.report.words import Record
 from confide.study import Study
 
 ACCOUNTS: dict[str, Callable[[Study, Record], Account]] = {
@@ -25,5 +25,5 @@ def account_of(study: Study, metrics: Record) -> Account | None:
         return ACCOUNTS[study.task](study, metrics)
     if "participants" in metrics or "outcomes" in metrics:
         return None
-    sites = counted(len(metrics["site_names"]), "site")
+    sites = words.sites(metrics)
     return Account(f"The task “{study.task}” ran at {sites}.", ["The figures are in metrics.json."])

@@ -1,13 +1,12 @@
 """The account of a baseline table."""
 
-import math
-
 from confide.records.variables import Variable, variables_of
 from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.results.report import words
 from confide.results.report.blocks import Account, Section, Table, Text
-from confide.results.report.words import Record, absence, counted, plain
+from confide.results.report.words import Record, absence, plain
 from confide.study import Study
+from confide.wording import places_for, with_minus
 
 
 def baseline_account(study: Study, metrics: Record) -> Account:
@@ -24,7 +23,7 @@ def baseline_account(study: Study, metrics: Record) -> Account:
     headers = ("", "All", *(f"{outcome}: {plain(column)}" for column in columns[1:]))
     table = Table(f"The patients. {reading}", headers, rows)
     by = f", by {outcome} ({words.definition(study, outcome)})" if columns[1:] else ""
-    done = f"The patients of {counted(len(metrics['site_names']), 'site')} are described together{by}."
+    done = f"The patients of {words.sites(metrics)} are described together{by}."
     without = found["without_outcome"]
     left = f"fewer than {SMALLEST_GROUP} patients" if without is None else words.patients(study, without)
     quartiles = (
@@ -45,7 +44,7 @@ def baseline_account(study: Study, metrics: Record) -> Account:
 def _rows(variable: Variable, cells: list[Record]) -> list[tuple[str, ...]]:
     name, rows = variable.name, []
     if variable.range:
-        places = max(0, 3 - math.floor(math.log10(variable.range[1] - variable.range[0])))
+        places = places_for(*variable.range)
         for title, first, others in (
             ("mean (SD)", "mean", ("sd",)),
             ("median (quartiles)", "median", ("lower_quartile", "upper_quartile")),
@@ -68,7 +67,7 @@ def _value(cell: Record, name: str, places: int) -> str:
         return reason
     ends = cell.get(f"{name}_interval")
     reach = f" ± {max(abs(end - cell[name]) for end in ends):,.{places}f}" if ends else ""
-    return f"{cell[name]:z,.{places}f}{reach}".replace("-", "−")
+    return with_minus(f"{cell[name]:z,.{places}f}{reach}")
 
 
 def _count(cell: Record) -> str:

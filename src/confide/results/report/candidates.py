@@ -5,10 +5,10 @@ from confide.results.report.charts import GREY, ORANGE, Estimate, around, forest
 from confide.results.report.words import (
     UNDEFINED,
     Record,
+    chosen_how,
     estimate,
     head_title,
     plain,
-    validation_by,
 )
 from confide.study import Head, Study
 
@@ -51,10 +51,7 @@ def candidates_table(study: Study, search: Record) -> Table:
         )
         for entry in search["candidates"]
     ]
-    folds = search.get("cross_validation")
-    where = (
-        f"by {validation_by(folds)} among the training patients" if folds else "on the validation patients"
-    )
+    where = chosen_how(search)
     caption = f"Each candidate {where}, with 95% intervals. Only the chosen one met the test patients."
     return Table(caption, ("Candidate", _score_title(study), *(title for *_, title in columns)), rows)
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from confide.wording import round_step, with_minus
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREY, INK, FAINT = "#0072b2", "#d55e00", "#7b848d", "#1c2329", "#e4e8ec"
 HALF_WIDTH, FULL_WIDTH = 340, 700
@@ -49,15 +51,13 @@ class Axis:
 
     @property
     def step(self) -> float:
-        rough = (self.high - self.low) / 5.5
-        unit = 10.0 ** math.floor(math.log10(rough))
-        return max(next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough), self.whole)
+        return max(round_step((self.high - self.low) / 5.5), self.whole)
 
     def ticks(self) -> list[tuple[float, str]]:
         first, last = math.ceil(self.low / self.step - 1e-9), math.floor(self.high / self.step + 1e-9)
         places = max(0, -math.floor(math.log10(self.step)))
         values = (index * self.step for index in range(first, last + 1))
-        return [(v, f"{v * 100:g}%" if self.percent else f"{v:.{places}f}".replace("-", "−")) for v in values]
+        return [(v, f"{v * 100:g}%" if self.percent else with_minus(f"{v:.{places}f}")) for v in values]
 
     def place(self, value: float) -> float:
         return min(1.0, max(0.0, (value - self.low) / (self.high - self.low)))

@@ -1,7 +1,17 @@
 """The study's methods, as a paragraph for a paper."""
 
-from confide.results.report.words import Record, budget, counted, definition, listed, plain, validation_by
+from confide.results.report.words import (
+    Record,
+    budget,
+    chosen_how,
+    defined_outcomes,
+    listed,
+    marked_sites,
+    plain,
+    validation_by,
+)
 from confide.study import Study
+from confide.wording import counted
 
 _MODELS = {
     "dcn": "a Deep & Cross Network with a linear path",
@@ -35,8 +45,8 @@ def methods_paragraph(study: Study, metrics: Record) -> str:
         model = f"a bidirectional {cell} with {sharing.replace('none', 'no')} sharing between outcomes"
     if study.model.hidden:
         model += f" (hidden layers of {listed(study.model.hidden)} units)"
-    outcomes = listed(f"{name} ({definition(study, name)})" for name in study.outcomes)
-    sites = counted(len(metrics["site_names"]), "simulated site" if "simulation" in metrics else "site")
+    outcomes = defined_outcomes(study)
+    sites = marked_sites(metrics)
     verb = "developed" if "rounds" in metrics else "externally validated"
     sentences = [
         f"With Confide we {verb} {model} that predicts {outcomes} from "
@@ -59,12 +69,7 @@ def methods_paragraph(study: Study, metrics: Record) -> str:
             + made_up * bool(minutes.augment),
         )
     if search := metrics.get("search"):
-        folds = search.get("cross_validation")
-        how = (
-            f"by {validation_by(folds)} among the training patients"
-            if folds
-            else "on the validation patients"
-        )
+        how = chosen_how(search)
         sentences.insert(
             -1,
             f"It ({plain(search['winner'])}) was chosen from {len(search['candidates'])} candidates {how}.",

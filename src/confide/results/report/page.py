@@ -11,8 +11,9 @@ from confide.results.report.comparisons import site_models, yardsticks
 from confide.results.report.methods import forest_sentence, methods_paragraph
 from confide.results.report.performance import outcome_sections, undrawn
 from confide.results.report.together import together_sections
-from confide.results.report.words import Record, counted, listed, plain
+from confide.results.report.words import Record, listed, plain
 from confide.study import Study
+from confide.wording import counted
 
 _PARTS = {"train": "Training", "validation": "Validation", "test": "Test"}
 _MOST_FEATURES = 100
@@ -60,7 +61,7 @@ def page_of(study: Study, metrics: Record) -> Page:
 def _page(study: Study, metrics: Record, kind: str, sections: list[Section]) -> Page:
     facts = [
         kind,
-        counted(len(metrics["site_names"]), "simulated site" if "simulation" in metrics else "site"),
+        words.marked_sites(metrics),
         "exact study" if study.privacy.exact else words.budget(study),
     ]
     return Page(study.name, " · ".join(facts), words.warnings(study, metrics), sections)
@@ -89,7 +90,7 @@ def _participants(study: Study, metrics: Record) -> Iterator[Block]:
     every = list(parts.values())
     chart = flow(
         (
-            f"Patients at {counted(len(metrics['site_names']), 'site')}",
+            f"Patients at {words.sites(metrics)}",
             count(every, "patients", "without_outcome"),
         ),
         ("Excluded: no outcome recorded", count(every, "without_outcome")),

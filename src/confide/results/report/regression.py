@@ -7,8 +7,9 @@ from confide.records.design import INTERCEPT, terms_of
 from confide.results.report import words
 from confide.results.report.blocks import Account, Block, Figure, Figures, Section, Table, Text
 from confide.results.report.charts import ORANGE, Estimate, around, forest
-from confide.results.report.words import Record, counted, listed, plain
+from confide.results.report.words import Record, listed, plain
 from confide.study import Head, Study
+from confide.wording import with_minus
 
 _MOST_PLOTS = 10
 _ERRORS = {
@@ -44,9 +45,9 @@ def regression_account(study: Study, metrics: Record) -> Account:
                 findings.append(f"{title}: {plain(site)} is left out, since {plain(own['reason'])}.")
                 blocks.append(Text(findings[-1], "warning"))
         sections.append(Section(title, blocks))
-    sites, by_site = counted(len(metrics["site_names"]), "site"), study.regression.by_site
+    sites, by_site = words.sites(metrics), study.regression.by_site
     where = f"at each of {sites}, and the estimates were pooled" if by_site else f"over {sites} together"
-    outcomes = listed(f"{name} ({words.definition(study, name)})" for name in study.outcomes)
+    outcomes = words.defined_outcomes(study)
     done = f"Regression of {outcomes} on {listed(study.features)} was fitted {where}."
     method = Text(" ".join([done, *_methods(study, metrics)]), "paste")
     return Account(done, findings, tables, "Regression", sections, [method], by_site=by_site)
@@ -69,7 +70,7 @@ def _figure(value: float, term: Record, *, odds: bool = False) -> str:
     """To the second digit of its standard error."""
     if odds:
         return f"{math.exp(min(value, 700)):.{max(3, 1 - _order(term))}g}"
-    return f"{value:z,.{max(0, 1 - _order(term))}f}".replace("-", "−")
+    return with_minus(f"{value:z,.{max(0, 1 - _order(term))}f}")
 
 
 def _order(term: Record) -> int:

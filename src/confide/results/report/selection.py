@@ -7,8 +7,9 @@ from scipy.special import ndtri
 
 from confide.results.report import words
 from confide.results.report.blocks import Account, Block, Section, Table, Text
-from confide.results.report.words import Record, counted
+from confide.results.report.words import Record
 from confide.study import Study
+from confide.wording import counted, with_minus
 
 NEXT_STUDY = "selected.toml"
 
@@ -21,7 +22,7 @@ def selection_account(study: Study, metrics: Record) -> Account:
     outcome = study.heads[0].outcome
     done = (
         f"{counted(len(candidates), 'candidate code')} were ranked for {outcome} ({words.definition(study, outcome)}) "
-        f"on the train patients of {counted(len(metrics['site_names']), 'site')}."
+        f"on the train patients of {words.sites(metrics)}."
     )
     findings = [f"Selected: {counted(len(codes), 'code')}. The study {NEXT_STUDY} trains on them."]
     if not codes:
@@ -33,7 +34,7 @@ def selection_account(study: Study, metrics: Record) -> Account:
             f"Of these, {clear:,} stand out from what chance and noise would give (|z| > {chance:.1f})."
         )
     rows = [
-        (str(rank), str(code), f"{score:+.2f}".replace("-", "−"))
+        (str(rank), str(code), with_minus(f"{score:+.2f}"))
         for rank, (code, score) in enumerate(zip(codes, scores, strict=True), 1)
     ]
     chosen = Table(

@@ -6,6 +6,7 @@ from typing import Any
 
 from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.study import Head, Study
+from confide.wording import HARMLESS, counted, escaped, places_for, with_minus
 
 Record = Mapping[str, Any]
 SWAMPED, HIDDEN, UNDEFINED = "too noisy", "too few to show", "not defined"
@@ -26,17 +27,13 @@ _INSTRUMENTS = {"cesd": "CES-D", "madrs": "MADRS", "sans": "SANS"}
 
 
 def plain(name: object) -> str:
-    """Another party's string, with nothing in it that a terminal or an XML parser would act on."""
-    return "".join(letter if letter.isprintable() else "�" for letter in str(name))
+    """What another party's metrics give as a name, whatever it is."""
+    return escaped(str(name), keep=HARMLESS)
 
 
 def listed(names: Iterable[object]) -> str:
     *others, last = map(plain, names)
     return f"{', '.join(others)} and {last}" if others else last
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
 
 
 def patients(study: Study, number: float) -> str:
@@ -56,10 +53,10 @@ def number(value: float, name: str, head: Head) -> str:
     if name in _PERCENTAGES or (name in _IN_THE_OUTCOMES_UNITS and not head.range):
         written = f"{value:z.{0 if name in _DECISIONS else 1}%}"
     elif name in _IN_THE_OUTCOMES_UNITS and head.range:
-        written = f"{value:z,.{max(0, 3 - math.floor(math.log10(head.range[1] - head.range[0])))}f}"
+        written = f"{value:z,.{places_for(*head.range)}f}"
     else:
         written = f"{value:z.{3 if name in ('brier', 'net_benefit') else 2}f}"
-    return written.replace("-", "−")
+    return with_minus(written)
 
 
 def interval(record: Record, name: str, head: Head) -> str:
@@ -84,7 +81,8 @@ def head_title(study: Study, head: Head) -> str:
 
 
 def definition(study: Study, name: str) -> str:
-    outcome, heads = study.outcomes[name], [head for head in study.heads if head.outcome == name]
+    outcome = study.outcomes[name]
+    heads = outcome.heads(name)
     source = f"“{outcome.column[0]}”" if outcome.column else name
     if form := outcome.instrument:
         letters = form.rstrip("0123456789")
@@ -101,6 +99,24 @@ def definition(study: Study, name: str) -> str:
     return f"{source} of {heads[0].cutoff:g} or more"
 
 
+def defined_outcomes(study: Study) -> str:
+    return listed(f"{name} ({definition(study, name)})" for name in study.outcomes)
+
+
+def sites(metrics: Record) -> str:
+    return counted(len(metrics["site_names"]), "site")
+
+
+def marked_sites(metrics: Record) -> str:
+    """The sites, which are said to be simulated if they were."""
+    return counted(len(metrics["site_names"]), "simulated site" if "simulation" in metrics else "site")
+
+
+def chosen_how(search: Record) -> str:
+    folds = search.get("cross_validation")
+    return f"by {validation_by(folds)} among the training patients" if folds else "on the validation patients"
+
+
 def validation_by(folds: Record) -> str:
     return (
         "leaving one patient out" if folds["leave_one_out"] else f"{folds['folds']:d}-fold cross-validation"
@@ -108,18 +124,19 @@ def validation_by(folds: Record) -> str:
 
 
 def what_was_done(study: Study, metrics: Record) -> str:
-    aims = listed(f"{name} ({definition(study, name)})" for name in study.outcomes)
+    aims = defined_outcomes(study)
     counts = {part: patients(study, count["patients"]) for part, count in metrics["participants"].items()}
-    sites = counted(len(metrics["site_names"]), "site")
     opening = f"The model predicts {aims} from {counted(len(study.feature_columns), 'feature')}."
     if "train" not in counts:
-        return f"{opening} It was trained earlier, and is tested here on {counts['test']} at {sites}."
+        return (
+            f"{opening} It was trained earlier, and is tested here on {counts['test']} at {sites(metrics)}."
+        )
     tested = f"was tested on {counts['test']} whom it had not seen" if "test" in counts else "was not tested"
     if folds := metrics.get("cross_validation"):
         tested = f"was tested by {validation_by(folds)}: each was scored by a model that had not seen them"
     if search := metrics.get("search"):
         opening += f" It is {plain(search['winner'])}, the best of {len(search['candidates'])} candidates."
-    return f"{opening} It learned from {counts['train']} at {sites}, and {tested}."
+    return f"{opening} It learned from {counts['train']} at {sites(metrics)}, and {tested}."
 
 
 def findings(study: Study, metrics: Record) -> Iterator[str]:
