@@ -16,9 +16,9 @@ from confide.parties.consent import without
 from confide.parties.disk_vault import DiskVault
 from confide.parties.ledger import Ledger
 from confide.queries.gradient import Gradient
-from confide.records import arrays
 from confide.records.arrays.reading import Reading
 from confide.records.balance import Balance
+from confide.records.kinds import READERS
 from confide.records.synthetic import synthetic_records
 from confide.study import kinds, parse_study
 from confide.study.arrays import ArrayFeature
@@ -48,7 +48,7 @@ class Averaging(Logistic):
 @pytest.fixture(autouse=True)
 def _installed(monkeypatch):
     monkeypatch.setitem(kinds.KINDS, "repeated", Repeated)
-    monkeypatch.setitem(arrays.READERS, "repeated", read_repeated)
+    monkeypatch.setitem(READERS, "repeated", read_repeated)
     monkeypatch.setitem(models.MODELS, "averaging", Averaging)
 
 

@@ -10,7 +10,7 @@ import confide
 from confide.errors import ConfideError
 from confide.queries.influence import Influence
 from confide.queries.moments import Moments, SecondMoment
-from confide.records import arrays
+from confide.records.kinds import READERS
 from confide.study import kinds
 from confide.study.arrays import ArrayFeature
 
@@ -30,7 +30,7 @@ def read_waves(feature, reading):
 @pytest.fixture(autouse=True)
 def _installed(monkeypatch):
     monkeypatch.setitem(kinds.KINDS, "waves", Waves)
-    monkeypatch.setitem(arrays.READERS, "waves", read_waves)
+    monkeypatch.setitem(READERS, "waves", read_waves)
 
 
 def study(width=40, **tables):

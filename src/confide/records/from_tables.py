@@ -50,7 +50,7 @@ def checked(
     targets = checker.targets(study) if outcomes else np.full((len(table), len(study.heads)), np.nan)
     features, arrays = checker.features(study.read_features), {}
     if study.array_features:
-        from confide.records.arrays import read_arrays
+        from confide.records.kinds import read_arrays
 
         arrays = read_arrays(study, checker, path, site, patients)
     checker.problems.raise_any()

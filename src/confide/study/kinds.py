@@ -12,7 +12,7 @@ from confide.study.sensors import Keys, Motion
 from confide.study.speech import Mfcc, Spectrogram, Speech
 from confide.study.text import Text, Tokens, Words
 
-# Each has a reader under the same name in `records.arrays.READERS`.
+# Each has a reader under the same name in `records.kinds.READERS`.
 KINDS: dict[str, type[ArrayFeature]] = {
     "codes": CodeSet,
     "connectivity": Connectivity,
