@@ -3,7 +3,7 @@
 import numpy as np
 
 from confide.errors import ConfideError
-from confide.methods.groups import Figures, ask_sites, by_group, by_subgroup
+from confide.methods.groups import ask_sites, by_group, by_subgroup
 from confide.methods.schedule import Phase
 from confide.methods.steps import Ask, Plan, Steps
 from confide.methods.tallying import Design, locate
@@ -14,7 +14,7 @@ from confide.queries.influence import COUNT_SCALE, Influence
 from confide.queries.tally import SubgroupTally, Tally
 from confide.results.metrics.evidence import Evidence, combined
 from confide.results.metrics.heads import head_figures
-from confide.results.metrics.intervals import SMALLEST_GROUP
+from confide.results.metrics.intervals import SMALLEST_GROUP, Figures
 from confide.results.metrics.shares import band_figures, influence_figures
 from confide.results.metrics.together import mean_figures, pattern_figures
 from confide.results.predictor import Predictor

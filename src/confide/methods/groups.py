@@ -1,7 +1,6 @@
 """Figures by subgroup and by site."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,9 +10,8 @@ from confide.methods.totals import readings
 from confide.queries.tally import SubgroupTally, Tally
 from confide.results.metrics.evidence import Evidence, Reading, combined, summed
 from confide.results.metrics.heads import head_figures
-from confide.results.metrics.intervals import OTHERS, SMALLEST_GROUP, hidden
+from confide.results.metrics.intervals import OTHERS, SMALLEST_GROUP, Figures, hidden
 
-Figures = dict[str, Any]
 # By group, a reading for each column.
 Groups = Mapping[str, Sequence[Reading]]
 

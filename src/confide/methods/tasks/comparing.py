@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from confide.errors import ConfideError
 from confide.methods import cross_validation, evaluation, fitting
-from confide.methods.groups import Figures, row
+from confide.methods.groups import row
 from confide.methods.schedule import Phase
 from confide.methods.scopes import announce, narrowed, relayed
 from confide.methods.steps import Ask, Plan, Steps
@@ -17,7 +17,7 @@ from confide.methods.totals import readings
 from confide.queries.base import Terms
 from confide.queries.census import Census
 from confide.queries.tally import Tally
-from confide.results.metrics.intervals import SMALLEST_GROUP
+from confide.results.metrics.intervals import SMALLEST_GROUP, Figures
 from confide.results.predictor import Predictor
 from confide.results.result import Result
 from confide.study import Study

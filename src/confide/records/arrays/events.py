@@ -84,14 +84,7 @@ class Layout:
     @cached_property
     def _mapping(self) -> Mapping:
         rules = {name: self.own_rule(name) for name in ("time", *self.needed, *self.others)}
-        return Mapping(
-            rules={
-                name: rule
-                if rule.column
-                else rule.model_copy(update={"column": _SPELLINGS.get(name, (name,))})
-                for name, rule in rules.items()
-            }
-        )
+        return Mapping.of(rules, _SPELLINGS)
 
     def request(self, session: str) -> Request:
         file, names = self.reading.mapping.file, self._mapping.site_names(list(self._mapping.rules))

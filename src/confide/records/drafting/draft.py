@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from confide.errors import ConfideError, nearest
+from confide.errors import ConfideError
 from confide.records.drafting import roles
 from confide.records.drafting.profiles import MIN_PEOPLE, Profile
 from confide.records.drafting.questionnaires import Questionnaire, find_questionnaires
@@ -18,7 +18,7 @@ from confide.records.sources import origin_of
 from confide.records.tables.cells import is_readable
 from confide.records.tables.folders import join
 from confide.records.tables.identifiers import identifiers
-from confide.records.tables.problems import Problems, shown
+from confide.records.tables.problems import Problems, nearest_column, shown
 from confide.records.tables.reading import read_tables
 from confide.records.tables.table import Request, Table, row_numbers
 from confide.study import parse_study
@@ -72,7 +72,9 @@ def _read(source: Any, outcome: str, patient: str | None) -> tuple[Table, str | 
     if not len(main):
         raise ConfideError(f"{main.origin}: no rows. Export it again.")
     if patient and not main.named(patient):
-        raise ConfideError(f"{main.origin}: no column {shown(patient)}. {nearest(patient, main.header)}")
+        raise ConfideError(
+            f"{main.origin}: no column {shown(patient)}. {nearest_column(patient, main.header)}"
+        )
     if not patient and (found := roles.patient_column(_profiles(main, row_numbers(0, len(main))))):
         patient = found.name
     joined = [table for table in tables if patient and table.named(patient)]

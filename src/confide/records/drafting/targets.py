@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from confide.errors import ConfideError, nearest
+from confide.errors import ConfideError
 from confide.records.drafting.profiles import MIN_PEOPLE, Profile, as_written
 from confide.records.drafting.questionnaires import Questionnaire
 from confide.records.tables.cells import Floats
-from confide.records.tables.problems import shown
+from confide.records.tables.problems import nearest_column, shown
 from confide.study.codes import fold
 from confide.study.instruments import INSTRUMENTS
 from confide.wording import round_step
@@ -52,8 +52,8 @@ def draft_target(outcome: str, profiles: list[Profile], forms: list[Questionnair
         if any(column is item for item in form.items) or (not column and form.instrument == fold(outcome)):
             return _from_items(form)
     if column is None:
-        known = [shown(profile.name).strip("`") for profile in profiles] + [form.instrument for form in forms]
-        raise ConfideError(f"{origin}: no column {shown(outcome)}. {nearest(outcome, known)}")
+        known = [profile.name for profile in profiles] + [form.instrument for form in forms]
+        raise ConfideError(f"{origin}: no column {shown(outcome)}. {nearest_column(outcome, known)}")
     keys = column.keys()
     if column.numbers is not None and len(column.distinct) > 2 and column.keys(ordered=True):
         return _from_score(column, column.numbers, forms)

@@ -9,7 +9,6 @@ from math import nan
 import numpy as np
 import polars as pl
 
-from confide.errors import nearest
 from confide.records.tables.answers import item_scores
 from confide.records.tables.cells import (
     NO_VALUE,
@@ -22,7 +21,7 @@ from confide.records.tables.cells import (
     report_unknown,
 )
 from confide.records.tables.code_lists import spellings
-from confide.records.tables.problems import Problems, shown
+from confide.records.tables.problems import Problems, nearest_column, shown
 from confide.records.tables.table import Column, Table
 from confide.study import Feature, Outcome, Study
 from confide.study.codes import code_key
@@ -46,10 +45,9 @@ class Checker:
         """Those of `names` that the table has. With a `role`, it must have one."""
         found = [column for name in names for column in self.table.named(name)]
         if role and not found:
-            known = [shown(name).strip("`") for name in self.table.header if name] or [""]
             self.problems.add(
                 f"{self.table.origin}: no column {' or '.join(map(shown, names))}, which {role}. "
-                f"{nearest(names[0], known)} A mapping file can give this site's name for it."
+                f"{nearest_column(names[0], self.table.header)} A mapping file can give this site's name for it."
             )
         return found
 

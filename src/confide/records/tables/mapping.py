@@ -10,7 +10,7 @@ from pydantic import Field, StrictInt, field_validator
 from confide.errors import ConfideError, nearest
 from confide.files import stem_of
 from confide.records.tables.cells import readable
-from confide.records.tables.problems import Problems, shown
+from confide.records.tables.problems import Problems, nearest_column, shown
 from confide.records.tables.table import Column, Table
 from confide.study import Study
 from confide.study.codes import NEARLY_ZERO, code_key, distinct, fold
@@ -89,6 +89,16 @@ class Mapping:
         problems.raise_any()
         return cls(str(path), file, rules)
 
+    @classmethod
+    def of(cls, rules: dict[str, Rule], usual: dict[str, tuple[str, ...]]) -> Self:
+        """For a log's columns. One that its rule does not rename is looked for under its `usual` names."""
+        return cls(
+            rules={
+                name: rule.model_copy(update={"column": rule.column or usual.get(name, (name,))})
+                for name, rule in rules.items()
+            }
+        )
+
     def site_names(self, names: list[str]) -> frozenset[str]:
         """What the site calls these columns of the study, folded."""
         rules = (self.rules.get(name) for name in names)
@@ -115,7 +125,7 @@ class Mapping:
             if (rule := self.rules.get(name)) and rule.column and present.isdisjoint(map(fold, rule.column)):
                 problems.add(
                     f"{self.origin}: the data has no column {shown(rule.column[0])} to read as `{name}`. "
-                    f"{nearest(rule.column[0], [shown(known).strip('`') for known in header])}"
+                    f"{nearest_column(rule.column[0], header)}"
                 )
         problems.raise_any()
 

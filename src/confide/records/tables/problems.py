@@ -1,11 +1,11 @@
 """Collecting all that is wrong with a source, to say it once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import polars as pl
 
-from confide.errors import ConfideError
+from confide.errors import ConfideError, nearest
 from confide.records.tables.table import Column
 from confide.wording import counted, escaped
 
@@ -56,3 +56,7 @@ class Problems:
             lines[_SHOWN_PROBLEMS:] = [f"And {counted(len(lines) - _SHOWN_PROBLEMS, 'more problem')}."]
         if lines:
             raise ConfideError("\n".join(lines))
+
+
+def nearest_column(name: str, header: Iterable[str]) -> str:
+    return nearest(name, [shown(known).strip("`") for known in header if known] or [""])

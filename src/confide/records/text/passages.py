@@ -115,17 +115,9 @@ def _note_tables(settings: Notes, reading: Reading, patient: str) -> list[list[C
     given, file = reading.mapping.rules, reading.mapping.file
     rules = {name: given.get(f"{reading.name}.{name}") or Rule() for name in ("text", "time")}
     rules |= {name: given.get(name) or Rule() for name in (patient, *settings.admission[:1])}
-    usual = _SPELLINGS | dict.fromkeys(settings.admission[:1], settings.admission)
-    mapping = Mapping(
-        rules={
-            name: rule.model_copy(update={"column": rule.column or usual.get(name, (name,))})
-            for name, rule in rules.items()
-        }
-    )
-    request, folder = (
-        Request(mapping.site_names(list(rules)), encoding=file.encoding),
-        reading.folder / NOTES_FOLDER,
-    )
+    mapping = Mapping.of(rules, _SPELLINGS | dict.fromkeys(settings.admission[:1], settings.admission))
+    request = Request(mapping.site_names(list(rules)), encoding=file.encoding)
+    folder = reading.folder / NOTES_FOLDER
 
     def columns(table: Table) -> list[Column]:
         found = {name: mapping.apply(table, [name]).columns for name in rules}

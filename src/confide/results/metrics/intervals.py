@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
+Figures = dict[str, Any]
 DRAWS = 1500
 # An exact study shows nothing of fewer patients than this.
 SMALLEST_GROUP = 10

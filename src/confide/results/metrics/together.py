@@ -1,12 +1,11 @@
 """Figures of several yes-or-no outcomes at once: their means, and results by pattern of labels."""
 
-from typing import Any
-
 import numpy as np
 
 from confide.results.metrics.intervals import (
     SHARE,
     Array,
+    Figures,
     figures,
     generator,
     hidden,
@@ -15,8 +14,6 @@ from confide.results.metrics.intervals import (
     resampled,
     standard_errors,
 )
-
-Figures = dict[str, Any]
 
 
 def mean_figures(outcomes: list[Figures]) -> Figures:

@@ -10,6 +10,7 @@ from confide.wording import round_step, with_minus
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREY, INK, FAINT = "#0072b2", "#d55e00", "#7b848d", "#1c2329", "#e4e8ec"
 HALF_WIDTH, FULL_WIDTH = 340, 700
+_LONGEST_LABEL = 44
 Point = tuple[float, float]
 
 
@@ -133,7 +134,7 @@ class Estimate(NamedTuple):
 
 
 def forest(title: str, rows: Sequence[Estimate], axis: Axis, reference: float | None = None) -> Chart:
-    left = 40 + 6 * min(44, max(len(row.label) for row in rows))
+    left = 40 + 6 * min(_LONGEST_LABEL, max(len(row.label) for row in rows))
     right, bottom = FULL_WIDTH - 140, 8 + 19 * len(rows)
     chart = Chart(title, FULL_WIDTH, bottom + 42)
 
@@ -150,7 +151,7 @@ def forest(title: str, rows: Sequence[Estimate], axis: Axis, reference: float | 
     for index, row in enumerate(rows):
         y = 14 + 19 * index
         weight = "normal" if row.note else "bold"
-        chart.text(12 if row.note else 2, y + 4, shortened(row.label, 44), "start", font_weight=weight)
+        chart.text(12 if row.note else 2, y + 4, _shortened(row.label), "start", font_weight=weight)
         chart.text(right + 18, y + 4, row.note, "start", fill=GREY if row.value is None else INK)
         if row.value is not None:
             chart.path([(across(end), y) for end in row.interval], row.colour, stroke_width=1.5)
@@ -177,6 +178,6 @@ def flow(top: Sequence[str], aside: Sequence[str], parts: Sequence[Sequence[str]
     return chart
 
 
-def shortened(text: str, most: int) -> str:
+def _shortened(text: str) -> str:
     """Long names often differ at their ends, so the middle goes."""
-    return text if len(text) <= most else f"{text[: most - 13]}…{text[-12:]}"
+    return text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 13]}…{text[-12:]}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.results.report import curves, words
 from confide.results.report.accounts import account_of
 from confide.results.report.blocks import Block, Figure, Figures, Page, Section, Table, Text
@@ -146,7 +147,7 @@ def _training(study: Study, metrics: Record) -> Block:
 def _privacy(study: Study, metrics: Record, *, by_site: bool) -> Iterator[Block]:
     yield Text(words.privacy(study))
     if study.privacy.exact:
-        yield Text("This report and metrics.json hold no figure for fewer than 10 patients.")
+        yield Text(f"This report and metrics.json hold no figure for fewer than {SMALLEST_GROUP} patients.")
     else:
         yield Text(
             "The bound is for one patient with all their records at a site, and covers the model and every figure "

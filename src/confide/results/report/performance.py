@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.results.report import curves
 from confide.results.report.blocks import Block, Figure, Figures, Section, Table, Text
 from confide.results.report.charts import BLUE, INK, Estimate, around, forest
@@ -170,7 +171,7 @@ def _groups(
         yield Table(f"Performance by {noun}, with 95% intervals.{counts}", headers, table)
     if unshown:
         cause = (
-            "Not shown singly, so that no figure is of fewer than 10 patients, even by subtraction"
+            f"Not shown singly, so that no figure is of fewer than {SMALLEST_GROUP} patients, even by subtraction"
             if study.privacy.exact
             else "Not shown, as the privacy noise swamps every figure"
         )
