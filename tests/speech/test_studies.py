@@ -25,11 +25,11 @@ SEVERITY = {
 }
 
 
-def held_out(study, records):
+def held_out(study, records, seed=0):
     """The targets and predictions of half of the speakers, from two sites of the others."""
     sites = [split(study, records.take(rows), bytes(32)) for rows in np.arange(120).reshape(2, -1)]
     test = records.take(np.arange(120, 240))
-    return test.targets, fit_directly(sites, 0).probabilities(study, test.features, *test.arrays.values())
+    return test.targets, fit_directly(sites, seed).probabilities(study, test.features, *test.arrays.values())
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -39,6 +39,12 @@ def test_it_learns_a_planted_signal_and_nothing_from_shuffled_labels(table, kind
     assert roc_auc_score(*held_out(study, records)) > 0.9
     shuffled = replace(records, targets=np.random.default_rng(0).permutation(records.targets))
     assert 0.35 < roc_auc_score(*held_out(study, shuffled)) < 0.65
+
+
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_a_narrow_cnn_learns_from_any_start(table, seed):
+    study = voices.study("mfcc", training={"rounds": 15})
+    assert roc_auc_score(*held_out(study, load_records(study, table).records, seed)) > 0.9
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,11 @@ WIDTHS, DROPOUT = (32, 64, 128, 64, 32), 0.1
 _CONVOLUTIONS = 3
 
 
+def _above_average(units: Tensor) -> Tensor:
+    """ReLU around the layer's mean. Around 0, one long step can switch off every unit for good."""
+    return (units - units.mean(1, keepdim=True)).relu()
+
+
 class MfccCNN(Logistic):
     """Three 3 × 3 convolutions with ReLU and 2 × 2 pooling, the mean over time, and dense layers with dropout.
 
@@ -37,7 +42,7 @@ class MfccCNN(Logistic):
             nn.init.kaiming_normal_(weight)
             weight.data -= weight.data.mean(tuple(range(1, weight.dim())), keepdim=True)
             nn.init.zeros_(bias)
-        self.pace = min(0.12, 4 / max(widths))
+        self.pace = min(0.05, 4 / max(widths))
         self.rate = DROPOUT if study.model.dropout is None else study.model.dropout
         self.draws = sum(self.widths) if self.rate else 0
 
@@ -47,18 +52,19 @@ class MfccCNN(Logistic):
             raise ConfideError(
                 'model.kind: `mfcc-cnn` reads one recording. Give one feature with kind = "mfcc".'
             )
-        if len(study.model.hidden or WIDTHS) <= _CONVOLUTIONS:
+        widths = study.model.hidden or WIDTHS
+        if len(widths) <= _CONVOLUTIONS or min(widths) < 2:
             raise ConfideError(
                 "model.hidden: give `mfcc-cnn` the channels of its three convolutions and then one or more "
-                f"dense widths, as in {list(WIDTHS)}."
+                f"dense widths, each 2 or more, as in {list(WIDTHS)}."
             )
 
     def forward(self, rows: Tensor, mfccs: Tensor, draws: Tensor | None = None) -> Tensor:  # type: ignore[override]
         maps = mfccs.masked_fill(mfccs.isnan(), 0)[:, None]
         for layer in self.convolutions:
-            maps = torch.max_pool2d(layer(maps), 2).relu()
+            maps = _above_average(torch.max_pool2d(layer(maps), 2))
         units = maps.flatten(2).contiguous().mean(2)
         shares = [None] * len(self.widths) if draws is None else draws.split(self.widths, 1)
         for layer, own in zip(self.hidden, shares, strict=True):
-            units = dropped(layer(units).relu(), own, self.rate)
+            units = dropped(_above_average(layer(units)), own, self.rate)
         return self.linear(rows) + self.output(units)  # type: ignore[no-any-return]
