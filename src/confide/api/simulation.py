@@ -20,7 +20,7 @@ from confide.methods.personal import personalise
 from confide.methods.pipeline import task_of
 from confide.methods.tasks.saved import saved_model
 from confide.network.local import Consortium
-from confide.parties.policy import EXACT_SITES
+from confide.parties.policy import sites_needed
 from confide.parties.watcher import Watcher
 from confide.privacy.randomness import Randomness
 from confide.records.loaded import Loaded
@@ -145,7 +145,7 @@ def _check_troubles(
 
 def _check_cohort(study: Study, sites: list[Records]) -> None:
     """A simulation sees every site, so it can refuse what a real run would spend its budget on."""
-    fewest = EXACT_SITES if study.privacy.exact else study.training.min_sites or 1
+    fewest = sites_needed(study)
     if len(sites) < fewest:
         raise ConfideError(
             f"`{study.name}` needs {fewest} sites or more, and has {len(sites)}. Give more DATA, or use --sites."

@@ -146,9 +146,8 @@ class Consortium:
 
         With `spread`, sites may move to other processes for good. The result is the same.
         """
-        study = self.proposal.study
         # A heavy model fills the cores by itself.
-        heavy = any(model_class(each).heavy for each in (study, *dict(study.candidates).values()))
+        heavy = any(model_class(each).heavy for each in self.proposal.study.variants)
         self._will_spread = spread and not heavy and not self._drop
         with self._cores:
             return Lead(
