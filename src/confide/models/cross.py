@@ -33,8 +33,9 @@ class DeepAndCross(MLP):
         self.crossed = nn.Linear(inputs, len(study.heads), bias=False)
 
     def forward(self, rows: Tensor) -> Tensor:
-        # At about unit length, so that products of products stay small however many the columns.
-        first = units = rows * self.inputs**-0.5
+        # At about unit length, so that products of products stay small however many the columns. Half of
+        # them, the rare levels and the flags for missing values, hardly count toward a row's length.
+        first = units = rows * (2 / self.inputs) ** 0.5
         for layer in self.cross:
             units = layer(first, units)
         return super().forward(rows).add(self.crossed(units - first), alpha=self.capacity)
