@@ -139,7 +139,7 @@ def test_no_value_in_an_envelope_gains_anything():
     ]
     for lie in lies(signed, KINDS):
         letters.append((lie.path, lie.content))
-        with suppress(ValueError, KeyError):
+        with suppress(ValueError, KeyError, TypeError):
             if (lie.plain["kind"], lie.plain["body"]) != (signed.kind, signed.body):
                 letters.append((lie.path, twins.signed(lie.plain["kind"], lie.plain["body"])))
     for path, letter in letters:

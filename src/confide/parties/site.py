@@ -65,7 +65,7 @@ class Site:
             if code in ("revoked", "over"):
                 self._gate = None
             # The detail may quote the lead, and reaches the steward's terminal.
-            detail = escaped(str(refusal)[:_LONGEST_DETAIL])
+            detail = escaped(str(refusal)[:_LONGEST_DETAIL])[:_LONGEST_DETAIL]
             log.log(logging.DEBUG if code == "pending" else logging.WARNING, "Not answered: %s.", detail)
         except Exception:
             code = "failed"
