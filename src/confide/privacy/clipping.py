@@ -100,7 +100,7 @@ class Engine:
         for layer, inputs, slopes in self._pass(
             block, lambda logits: self._slopes(logits, torch.full_like(logits, 0.3))
         ):
-            with torch.no_grad():
+            with torch.inference_mode():
                 rows = self._rules[layer](layer, inputs, slopes)
             # Steps can cancel until only their rounding is left.
             results += [inputs, slopes, *(rows.gradients.values() if isinstance(rows, Explicit) else ())]
@@ -113,7 +113,7 @@ class Engine:
             return torch.cat([residuals(outputs[:, :-1]), weights.amax(1, keepdim=True)], 1)
 
         calls = self._pass(inputs, residuals)
-        with torch.no_grad():
+        with torch.inference_mode():
             gradients = [self._rules[call[0]](*call) for call in calls]
             norms = reduce(torch.add, (rows.squared_norms() for rows in gradients)).sqrt_()
             factors = limits.div_(norms.clamp(min=1e-15)).clamp_(max=1)

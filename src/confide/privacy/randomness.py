@@ -38,5 +38,8 @@ class Randomness:
 
     def normal(self, size: int) -> Vector:
         """The inverse error function of odd multiples of 2⁻⁵², which are symmetric and never ±1."""
-        odd = np.frombuffer(self._stream.read(8 * size), "<i8") >> 11 | 1
-        return np.asarray(torch.from_numpy(odd * 2.0**-52).erfinv_().numpy() * math.sqrt(2))
+        draws = (np.frombuffer(self._stream.read(8 * size), "<i8") >> 11 | 1).astype(np.float64)
+        draws *= 2.0**-52
+        torch.from_numpy(draws).erfinv_()
+        draws *= math.sqrt(2)
+        return draws
