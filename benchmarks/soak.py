@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,10 +19,10 @@ def main():
     parser.add_argument("--studies", type=int, default=20)
     parser.add_argument("--kills", type=int, default=3, help="in each study")
     parser.add_argument("--seed", type=int, default=1)
-    options, began = parser.parse_args(), time.perf_counter()
+    options = parser.parse_args()
 
     def report(kind, killed):
-        print(f"{kind}: whole after killing {', '.join(killed) or 'nobody'}", flush=True)
+        print(f"{kind}: whole after killing {', '.join(killed) or 'nobody'}", file=sys.stderr, flush=True)
 
     with (
         TemporaryDirectory() as scratch,
@@ -33,8 +32,8 @@ def main():
         kills = soak(consortium, options.studies, options.seed, options.kills, report)
     by_party = ", ".join(f"{party} {count}" for party, count in sorted(kills.items()))
     print(
-        f"{options.studies} studies on synthetic records, {kills.total()} kills ({by_party}), "
-        f"{time.perf_counter() - began:.0f} s: nothing lost, nothing charged twice."
+        f"{options.studies} studies on synthetic records went through {kills.total()} kills ({by_party}), "
+        "and nothing was lost or charged twice."
     )
 
 
