@@ -38,7 +38,7 @@ class Randomness:
 
     def normal(self, size: int) -> Vector:
         """The inverse error function of odd multiples of 2⁻⁵², which are symmetric and never ±1."""
-        draws = (np.frombuffer(self._stream.read(8 * size), "<i8") >> 11 | 1).astype(np.float64)
+        draws: Vector = (np.frombuffer(self._stream.read(8 * size), "<i8") >> 11 | 1).astype(np.float64)
         draws *= 2.0**-52
         # A second thread, once woken, would spin for far longer than this takes.
         threads = torch.get_num_threads()
