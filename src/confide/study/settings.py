@@ -11,6 +11,10 @@ MAX_SITES = 500
 FEWEST_SAMPLED = 3
 # The default for methods that train at the sites.
 LOCAL_ROUNDS = 10
+# The fewest patients that a figure of an exact study may describe.
+MIN_GROUP = 10
+# The most rows that one patient contributes under differential privacy.
+MAX_ROWS = 50
 Share = Annotated[Number, Field(ge=0, le=1)]
 
 
@@ -37,6 +41,8 @@ class Privacy(Section):
     epsilon: Annotated[float, Strict(), BeforeValidator(_spelled_infinity)]
     delta: Annotated[float, Strict(), Field(ge=1e-12, le=1e-3)] = 1e-6
     colluding_sites: StrictInt = Field(default=1, ge=0, le=MAX_SITES)
+    min_group: StrictInt = Field(default=MIN_GROUP, ge=1, le=1000)
+    max_rows: StrictInt = Field(default=MAX_ROWS, ge=1, le=100_000)
 
     @field_validator("epsilon")
     @classmethod
