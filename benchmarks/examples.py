@@ -147,7 +147,7 @@ def through_network(consortium: Loopback, job: Job) -> float:
     study = load_study(job.study)
     person = {"patient": study.data.patient} if study.data.patient else {"each_row_is_a_person": True}
     for steward in consortium.stewards.values():
-        steward.policy(**person, exact_studies=[study.name], vertical_studies=[study.name])
+        steward.policy(**person, exact_studies=[study.digest], vertical_studies=[study.name])
     return apart(approve_and_run, job, consortium.folder)
 
 

@@ -13,6 +13,7 @@ from docs.inputs import table_for, write_sites, write_study
 from docs.pages import PAGES, blocks, shell_lines
 from docs.reader import NOT_RUN, Reader
 from network.processes import logged, until
+from parties.world import allow
 from records.clinical import hospital
 from support import cohorts, voices
 
@@ -40,6 +41,7 @@ def approve(consortium, study, data, sites=SITES, **policy):
     sit_at(consortium, "lead", "lead")
     for name in sites:
         consortium.stewards[name].policy(**policy)
+        allow(consortium.stewards[name], study)
         consortium.stewards[name].approve(study, data=data)
 
 
@@ -151,10 +153,9 @@ def selection(reader, consortium):
     table = cohorts.cohort(400).select("id", "age", bipolar="ill")
     codes = [f"{1000 + row % 9}{';F32.1' * ill}" for row, ill in enumerate(table["bipolar"])]
     table.with_columns(code=pl.Series(codes)).write_csv("codes.csv")
-    approve(consortium, "select.toml", "codes.csv", patient="id", exact_studies=["select"])
+    approve(consortium, "select.toml", "codes.csv", patient="id")
     reader.do("confide run select.toml")
-    name = confide.check("chosen/selected.toml")["study"]
-    approve(consortium, "chosen/selected.toml", "codes.csv", exact_studies=[name])
+    approve(consortium, "chosen/selected.toml", "codes.csv")
     reader.follow()
     assert metrics("model")["outcomes"]["bipolar"]["auc"] > 0.9
 

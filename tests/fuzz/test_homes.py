@@ -77,7 +77,7 @@ def test_a_damaged_card_is_refused_or_usable(world, data, party):
 def test_a_site_with_a_damaged_file_says_so_or_keeps_its_keys(world, name, data):
     def start():
         steward = confide.site(world.folder / "birch")
-        with closing(steward.ledger._database), Client(steward.home):
+        with closing(steward.ledger), Client(steward.home):
             steward.budget(), steward.log(), site_settings.read_data(steward.home.path)
             return steward.open()
 

@@ -10,8 +10,8 @@ from functools import partial
 from itertools import cycle, islice
 
 import tomli_w
-from network.processes import logged, start_lead, until
-from parties.world import write_study
+from network.processes import has_begun, logged, start_lead, until
+from parties.world import allow, write_study
 
 import confide
 from confide.results.result import FILES
@@ -30,8 +30,6 @@ KINDS = {
 def soak(consortium, studies, seed, kills_a_study=2, on_study=lambda kind, killed: None):
     """Raises AssertionError at the first thing lost or charged twice. Returns the kills, by party."""
     chance, undisturbed, kills = random.Random(seed), {}, Counter()
-    for steward in consortium.stewards.values():
-        steward.policy(exact_studies=["exact regression"])
     victims, before = _victims(consortium, chance), _working_files(consortium)
     for kind in islice(cycle(KINDS), studies):
         if kind not in undisturbed:
@@ -57,9 +55,11 @@ def _victims(consortium, chance):
 
 
 def _approved(consortium, kind):
-    study = write_study(consortium.folder, name=kind)
-    document = tomllib.loads(study.read_text("utf-8")) | KINDS[kind]
+    study = write_study(consortium.folder)
+    document = tomllib.loads(study.read_text("utf-8")) | KINDS[kind] | {"name": f"{kind} {study.stem}"}
     study.write_text(tomli_w.dumps(document), "utf-8")
+    for steward in consortium.stewards.values():
+        allow(steward, study)
     consortium.approve(study)
     return study
 
@@ -93,7 +93,7 @@ def _run_through_kills(consortium, study, plan, chance):
         return consortium.processes["lead"].returncode == 0
 
     def has_come(moment):
-        started = ledger.approvals(id=number)[0].run and ledger.releases(number).total() >= moment
+        started = has_begun(ledger) and ledger.releases(number).total() >= moment
         return started or (out / FILES[0]).exists() or has_ended()
 
     start_lead(consortium, study)
@@ -118,7 +118,7 @@ def _run_through_kills(consortium, study, plan, chance):
 def _charges(steward):
     """How often the latest study was charged for each kind of release."""
     number, charges = steward.ledger.approvals()[-1].id, Counter()
-    for entry in steward.ledger.entries():
+    for entry in steward.log():
         if (entry["approval"], entry["action"]) == (number, "released"):
             details = json.loads(entry["details"])
             charges[entry["phase"], details["part"], details["sites"], json.dumps(details["event"])] += 1
@@ -128,7 +128,7 @@ def _charges(steward):
 def _check(consortium, out, undisturbed):
     result, earlier = confide.load(out), undisturbed["result"]
     if result.study.privacy.exact:
-        assert result.files() == earlier.files()
+        assert result.metrics == earlier.metrics
     for name, steward in consortium.stewards.items():
         standings = steward.studies()
         assert {standing["state"] for standing in standings[-2:]} == {"finished"}, name

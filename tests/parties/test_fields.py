@@ -209,7 +209,7 @@ def test_a_whole_run_looks_alike_whether_a_site_has_one_patient_or_none(tmp_path
         world.tamper = lambda site, reply, replies=replies: replies.append((site, len(reply))) or reply
         world.run(study)
         assert charged_once(world.ash, study)
-        seen.append(([size for site, size in replies if site == "ash"], world.ash.ledger.spent(1)))
+        seen.append(([size for site, size in replies if site == "ash"], world.ash.ledger.approval(1).spent))
     assert seen[0] == seen[1]
 
 

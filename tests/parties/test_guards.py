@@ -71,7 +71,7 @@ def test_a_sixth_round_of_five_is_refused(world):
     lead.run()
     requests = [letter for job in world.seen if (letter := _training_request(job, lead._keys))]
     assert len(requests) == 5
-    sixth = lead._letter("request", requests[-1].but(step=999).to_bytes())
+    sixth = lead._letter("request", requests[-1].but(step=999).to_bytes(), ["ash"])
     reply = messages.Reply.from_bytes(world.sites["ash"].handle(sixth))
     assert (messages.Note.from_bytes(reply.note.body).code, reply.upload) == ("spent", ())
 
@@ -158,11 +158,11 @@ def test_a_site_on_another_protocol_is_named(world, monkeypatch):
 
     def newer(letter):
         with monkeypatch.context() as patch:
-            patch.setattr(messages, "PROTOCOL", 2)
+            patch.setattr(messages, "PROTOCOL", messages.PROTOCOL + 1)
             return handle(letter)
 
     world.sites["birch"].handle = newer
-    with pytest.raises(RunError, match="birch did not answer: it speaks another version"):
+    with pytest.raises(RunError, match="birch did not answer: it runs another version"):
         world.run(study)
 
 
@@ -170,7 +170,7 @@ def test_a_site_on_another_protocol_is_named(world, monkeypatch):
     ("change", "steward_reads", "lead_reads"),
     [
         ({"data": {"patient": "visit"}}, "takes `visit` for a person", "another patient column"),
-        ({"epsilon": INF}, "does not allow it by name", "does not allow this exact study"),
+        ({"epsilon": INF}, "`exact_studies` lacks its digest", "does not allow this exact study"),
         ({"privacy": {"colluding_sites": 0}}, "0 colluding sites", "more colluding sites"),
     ],
 )
@@ -255,7 +255,7 @@ def test_balancing_changes_neither_the_sampling_rate_nor_the_cost(tmp_path):
         # A batch size at which the noisy count of patients always gives two steps an epoch.
         training = {"method": "fedavg", "rounds": 2, "batch_size": 350}
         world.run(world.approved(epsilon=4.0, training=training, preprocessing={"balance": balance}))
-        events = world.ash.ledger.spent(1)["train"]
+        events = world.ash.ledger.approval(1).spent["train"]
         rates = {e.event.event.sampling_probability for e in events if "Poisson" in repr(e)}
         charges.append((rates, world.ash.studies()[0]["epsilon_spent"]))
     assert charges[0][0] == charges[1][0] == {0.5}

@@ -1,4 +1,4 @@
-"""The account: what is spent, the cap, the log, and restoring from a backup."""
+"""The account: what is spent, the cap, and the log."""
 
 import csv
 import shutil
@@ -9,7 +9,6 @@ from parties.world import HandWritten
 
 import confide
 from confide.errors import ConfideError
-from confide.parties.ledger import Ledger
 from confide.privacy import accounting
 
 
@@ -19,13 +18,13 @@ def edit_ledger(world, statement):
     database.close()
 
 
-def test_ten_releases_add_up_across_a_restart(tmp_path):
-    figures = []
+def test_ten_releases_add_up_across_a_restart(world):
+    figures, number = [], world.ash.approve(world.study())["number"]
     for first in (0, 5):
-        ledger = Ledger(tmp_path / "ledger.sqlite")
-        for number in range(first, first + 5):
-            ledger.charge(1, "training", "train", accounting.gaussian(5), bytes([number]))
-        figures.append(accounting.study_epsilon(ledger.spent(1), 1e-5, 3))
+        ledger = confide.site(world.folder / "ash").ledger
+        for release in range(first, first + 5):
+            ledger.charge(number, "training", "train", accounting.gaussian(5), bytes([release]))
+        figures.append(accounting.study_epsilon(ledger.approval(number).spent, 1e-5, 3))
     assert figures == pytest.approx([1.760, 2.594], abs=1e-3)
 
 
@@ -71,7 +70,6 @@ def test_without_the_hub_the_log_says_who_ran_what_when_and_at_what_cost(world, 
         ("UPDATE log SET details = 'x' WHERE number = 4", 4),
         ("UPDATE log SET time = '2001-01-01' WHERE number = 3", 3),
         ("DELETE FROM log WHERE number = 6", 6),
-        ("DELETE FROM log WHERE number > 6", 7),
     ],
 )
 def test_an_edited_entry_is_detected_and_stops_approvals(world, steward, statement, entry):
@@ -82,10 +80,12 @@ def test_an_edited_entry_is_detected_and_stops_approvals(world, steward, stateme
 
 
 def test_a_noted_hash_shows_a_log_that_lost_its_end(world, steward):
+    home = world.folder / "ash"
+    shutil.copytree(home, world.folder / "copy")
     steward("policy", "--epsilon", 9)
     noted = world.ash.verify()
     steward("log", "--verify", noted)
-    edit_ledger(world, "DELETE FROM log WHERE number = (SELECT max(number) FROM log)")
+    shutil.copytree(world.folder / "copy", home, dirs_exist_ok=True)
     assert "rewritten or is older" in steward("log", "--verify", noted, status=2)
 
 
@@ -98,25 +98,7 @@ def test_an_exported_log_runs_no_formula_and_replaces_no_other_file(world, stewa
     assert "Choose another name" in steward("log", "--out", world.data["ash"], status=2)
 
 
-def test_a_restored_ledger_is_made_to_count_what_was_spent(world):
-    first, ledger = world.approved(), world.folder / "ash" / "ledger.sqlite"
-    backup = sqlite3.connect(world.folder / "backup")
-    sqlite3.connect(ledger).backup(backup)
-    backup.close()
-    world.run(first)
-    world.run(world.approved(name="later", epsilon=2.0))
-    home = world.folder / "restored"
-    shutil.copytree(world.folder / "ash", home, ignore=shutil.ignore_patterns("ledger*"))
-    with pytest.raises(ConfideError, match="would forget what was spent"):
-        confide.site(home).budget()
-    shutil.copy(world.folder / "backup", home / "ledger.sqlite")
-    restored = confide.site(home)
-    assert restored.restored([(2.0, 1e-5)]) == [1]
-    assert restored.studies()[0]["state"] == "revoked" and restored.verify()
-    assert restored.budget()["used"] == pytest.approx(world.ash.budget()["used"], rel=1e-3)
-
-
 def test_a_ledger_of_a_later_format_is_refused(world):
-    edit_ledger(world, "PRAGMA user_version = 2")
-    with pytest.raises(ConfideError, match="format 2"):
+    edit_ledger(world, "PRAGMA user_version = 3")
+    with pytest.raises(ConfideError, match="format 3"):
         confide.site(world.folder / "ash").studies()

@@ -161,7 +161,6 @@ def test_a_drawn_site_pays_for_its_own_rounds_with_the_noise_of_all(five):
 
 
 def test_an_exact_study_with_a_share_is_named_as_showing_single_sites(five):
-    five.policy(exact_studies=["mood"])
     study = five.approved(epsilon=float("inf"), training={"method": "fedavg", "site_share": 0.5})
     assert schedule_of(load_study(study)).phases["training"].alone
     five.run(study)

@@ -1,10 +1,10 @@
-"""Setting up, reading a study, and withdrawn consent, as users type them."""
+"""Setting up, and reading a study, as users type them."""
 
 import json
 from pathlib import Path
 
 import pytest
-from parties.world import HandWritten, World, charged_once, write_sites
+from parties.world import HandWritten, World, write_sites
 
 import confide
 from confide.cli import main
@@ -13,8 +13,6 @@ from confide.methods.pipeline import schedule_of
 from confide.parties import site as site_module
 from confide.queries.census import Census
 from confide.study import load_study
-
-INF = float("inf")
 
 
 def test_two_commands_a_party_give_everyone_the_same_fingerprint(tmp_path, monkeypatch, capsys):
@@ -41,7 +39,9 @@ def test_private_files_are_the_owners_alone(world):
     world.run(world.approved())
     world.approved(name="open")
     paths = [path for home in ("ash", "hub", "lead") for path in (world.folder / home).rglob("*")]
-    assert {"2.safetensors", "model.safetensors", "ledger.sqlite-wal"} <= {path.name for path in paths}
+    assert {"2.safetensors", "model.safetensors", "ledger.head", "receipts.sqlite"} <= {
+        path.name for path in paths
+    }
     assert [path for path in paths if path.stat().st_mode & 0o077] == []
 
 
@@ -133,64 +133,6 @@ def test_a_lead_cannot_fill_the_ledger_with_proposals(world, monkeypatch):
         HandWritten(world, world.study(name=name), name.encode() * 16).notes["ash"].code for name in "abc"
     ]
     assert codes == ["pending", "pending", "busy"]
-
-
-def patients_held(world, number=1):
-    return set(world.sites["ash"].vault.records(number).patients)
-
-
-def test_withdrawn_patients_are_left_out_of_every_approval(world, steward):
-    listed = world.folder / "withdrawn.csv"
-    listed.write_text('\ufeffid\r\n"p1"\r\n\r\n P2 ;\r\n', "utf-8")
-    steward("withdraw", "P3", "--file", listed)
-    assert "Left out 3 rows" in steward("approve", world.study())
-    assert not patients_held(world) & {"P1", "P2", "P3"}
-    steward("withdraw", "P3", "--undo")
-    assert "Left out 2 rows" in steward("approve", world.study(name="next"))
-    assert "p3" not in json.dumps(world.ash.log()).lower()
-    assert "line 1 has several cells" in steward("withdraw", "--file", world.data["ash"], status=2)
-
-
-def test_a_withdrawn_number_matches_however_a_spreadsheet_spelled_it(world, steward):
-    world.data["ash"].write_text(
-        "id,score,ward,ill\n" + "".join(f"{i},1,a,1\n" for i in ("0071", 72, 100000, 5))
-    )
-    world.ash.approve(world.study())
-    assert world.ash.withdraw([71, "72.0", "1e+05", " ", "\u00a0404"]) == {1: 3}
-    assert patients_held(world) == {"5"}
-    assert "last digits were lost" in steward("withdraw", "1.23457E+17", status=2)
-
-
-def test_a_withdrawal_holds_from_the_next_release_of_a_running_study(world, monkeypatch):
-    counted, total = [], Census.total
-
-    def counting(self, part, random):
-        counted.append(part.patients)
-        return total(self, part, random)
-
-    monkeypatch.setattr(Census, "total", counting)
-    lead = HandWritten(world, world.approved(training={"min_sites": 3}))
-    lead.send(lead.request())
-    assert confide.site(world.folder / "ash").withdraw(f"P{number}" for number in range(300)) == {1: 300}
-    assert lead.code(lead.request(step=2)) == "ok"
-    assert counted[0] > 0 == counted[1]
-
-
-def test_a_site_whose_patients_all_withdrew_still_answers(world):
-    study = world.approved()
-    world.ash.withdraw(f"P{number}" for number in range(300))
-    world.run(study)
-    assert charged_once(world.ash, study)
-
-
-def test_an_exact_study_that_has_begun_is_revoked_by_a_withdrawal(world, steward):
-    world.policy(exact_studies=["mood"])
-    lead = HandWritten(world, world.approved(epsilon=INF))
-    assert "without 1 of its rows" in steward("withdraw", "P1")
-    lead.send(lead.request())
-    assert "Study 1 is revoked" in steward("withdraw", "P2")
-    assert [approval.state for approval in world.ash.ledger.approvals()] == ["revoked"]
-    assert world.ash.ledger.withdrawn() == {"p1", "p2"}
 
 
 @pytest.mark.parametrize("example", ["sensing", "sans-by-sex", "nhanes-transfer", "omop-selection"])

@@ -1,4 +1,4 @@
-"""One real site under several record sets, with the same keys, noise and nonce, so that one letter suits them all."""
+"""One real site under several record sets, with the same keys, noise and greeting, so one letter suits them all."""
 
 import warnings
 from dataclasses import replace
@@ -49,7 +49,8 @@ class Twins:
 
     def start(self):
         assert self.keep(self.letter("offer", self.offer.to_bytes())).code == "ok"
-        self.site.ledger.update(1, nonce=self.cohort[self.name])
+        session = self.site.ledger.tied(RUN)[1]
+        self.site.ledger.tie(1, RUN, session.but(greeting=self.cohort[self.name]))
         return self
 
     def letter(self, kind, content):
@@ -68,8 +69,9 @@ class Twins:
         """The outcome by record set, which must agree in all that is not sealed. The site stays as it was."""
         outcomes = {}
         for label, records in self.records.items():
-            ledger = Ledger()
-            self.site.ledger._database.backup(ledger._database)
+            ledger = Ledger(self.site.identity.secret)
+            self.site.ledger.database.connection.backup(ledger.database.connection)
+            ledger.anchor()
             outcomes[label] = self._send(ledger, records, letter)
         first, *others = (each if sized else each._replace(size=0) for each in outcomes.values())
         assert all(other.public == first.public for other in others), f"{lie}: it depends on the records"
@@ -83,4 +85,4 @@ class Twins:
             sent = replace(self.site, ledger=ledger, vault=vault, random=Randomness(bytes(32))).handle(letter)
         reply = Reply.from_bytes(sent)
         note, state = Note.from_bytes(reply.note.body), [approval.state for approval in ledger.approvals()]
-        return Outcome(note.code, len(sent), state, ledger.spent(1), note.content, reply.upload)
+        return Outcome(note.code, len(sent), state, ledger.approval(1).spent, note.content, reply.upload)

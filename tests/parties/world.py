@@ -11,6 +11,7 @@ from confide.parties.hub import Hub
 from confide.parties.journal import Journal
 from confide.parties.lead import Lead
 from confide.parties.messages import Note, Offer, Private, Proposal, Reply, Request, Signed
+from confide.parties.receipt_box import RECEIPTS_FILE, ReceiptBox
 from confide.queries.census import Census
 from confide.sealing.sums import RunKeys
 from confide.study import load_study
@@ -54,6 +55,12 @@ def write_study(folder, name="mood", epsilon=1.0, **sections):
     return path
 
 
+def allow(steward, study):
+    """Put the study in the policy, if it is exact."""
+    if (checked := load_study(study)).privacy.exact:
+        steward.policy(exact_studies=[*steward.policy()["exact_studies"], checked.digest])
+
+
 def charged_once(steward, study):
     """Whether the latest approval ended with each release of the schedule in the log exactly once."""
     latest, phases = steward.studies()[-1], schedule_of(load_study(study)).phases
@@ -67,13 +74,13 @@ class World:
     worth_waiting = False
 
     def __init__(self, folder, names=SITES, patients=300, **policy):
-        self.folder, self.data = folder, write_sites(folder, names, patients)
+        self.data = write_sites(folder, names, patients)
         homes = Loopback(folder, self.data, **(policy or {"patient": "id"}))
-        self.stewards, self.identity, self.roster = (
-            homes.stewards,
-            homes.lead.home.identity,
-            homes.lead.home.roster(),
-        )
+        self.stewards = homes.stewards
+        self.connect(folder, homes.lead)
+
+    def connect(self, folder, lead):
+        self.folder, self.identity, self.roster = folder, lead.home.identity, lead.home.roster()
         self.sites = {name: steward.open() for name, steward in self.stewards.items()}
         self.hub, self.down, self.seen, self.replies = Hub(self.roster), set(), [], {}
         self.before = self.after = lambda job: None
@@ -86,6 +93,7 @@ class World:
     def approved(self, **changes):
         study = self.study(**changes)
         for steward in self.stewards.values():
+            allow(steward, study)
             steward.approve(study)
         return study
 
@@ -94,7 +102,8 @@ class World:
             steward.policy(**changes)
 
     def restart(self, name):
-        self.sites[name] = confide.site(self.folder / name).open()
+        self.stewards[name] = confide.site(self.folder / name)
+        self.sites[name], self.ash = self.stewards[name].open(), self.stewards["ash"]
 
     def exchange(self, job):
         self.before(job)
@@ -110,6 +119,7 @@ class World:
     def lead(self, study, sites=None, **options):
         proposal = Proposal.of(load_study(study), sites or tuple(self.sites))
         journal = Journal(self.folder / f"{proposal.digest.hex()}.journal")
+        options.setdefault("receipts", ReceiptBox(self.folder / "lead" / RECEIPTS_FILE))
         return Lead(self.identity, self.roster, proposal, self, journal=journal, **options)
 
     def run(self, study, **options):

@@ -95,7 +95,7 @@ def test_hostile_arrays_keep_the_bound():
 
 
 def test_a_site_keeps_arrays_private_mapped_and_free_of_withdrawn_patients(tmp_path):
-    vault = DiskVault(tmp_path, Ledger(tmp_path / "ledger.sqlite"))
+    vault = DiskVault(tmp_path, Ledger.new(bytes(32), tmp_path))
     records = synthetic_records(study(), 20, 0.5, seed=0)
     vault.fix_records(1, records)
     vault.fix_records(1, without(vault.records(1), {"3"}))

@@ -13,6 +13,7 @@ from confide.network.credentials import node_key
 from confide.parties.home import Home, read_card, read_roster, roster_document, roster_of
 from confide.parties.watcher import Watcher
 from confide.results import folder
+from confide.version import VERSION
 
 if TYPE_CHECKING:
     from confide.api.studies import StudySource
@@ -68,10 +69,11 @@ def run(
     from confide.api.studies import runnable
     from confide.methods.tasks.saved import saved_model
     from confide.network.flower.node import Client, LeadLink, Node
-    from confide.parties.journal import Journal, forget
+    from confide.parties.journal import forget, open_journal
     from confide.parties.lead import DEFAULT_PATIENCE, Lead
     from confide.parties.messages import Proposal
     from confide.parties.policy import sites_needed
+    from confide.parties.receipt_box import RECEIPTS_FILE, ReceiptBox
 
     place, checked, watcher = Home("lead", home), runnable(study), watcher or Watcher()
     roster, patience = place.roster(), DEFAULT_PATIENCE if patience is None else patience
@@ -86,22 +88,35 @@ def run(
         make_ready(checked)
     saved = saved_model(checked, model, out)
     folder.check_writable(Path(out))
-    with place.alone(), Client(place, hub) as client:
+    with (
+        place.alone(),
+        Client(place, hub) as client,
+        closing(ReceiptBox(place.path / RECEIPTS_FILE)) as receipts,
+    ):
         node = Node(client, place.card.transport, partial(_report, watcher))
         link = LeadLink(node, grace=min(patience, _GRACE_SECONDS))
         path = place.path / "runs" / f"{proposal.digest.hex()[:32]}.sqlite"
         leader = partial(
-            Lead, place.identity, roster, proposal, link, watcher=watcher, patience=patience, saved=saved
+            Lead,
+            place.identity,
+            roster,
+            proposal,
+            link,
+            receipts=receipts,
+            watcher=watcher,
+            patience=patience,
+            saved=saved,
         )
         if restart and path.exists():
             # A run under another roster, or with a damaged journal, cannot be spoken for, only forgotten.
-            with suppress(ConfideError), closing(Journal(path)) as journal:
+            with suppress(ConfideError), closing(open_journal(path, watcher.announced)) as journal:
                 leader(journal=journal).abandon()
             forget(path)
-        with closing(Journal(path)) as journal:
+        with closing(open_journal(path, watcher.announced)) as journal:
             doing = "Resuming" if journal.resumes else "Starting"
             watcher.announced(
-                f"{doing} `{checked.name}` (digest {checked.digest[:16]}) at {len(proposal.sites)} sites."
+                f"{doing} `{checked.name}` (digest {checked.digest[:16]}) at {len(proposal.sites)} sites, "
+                f"with Confide {VERSION}."
             )
             running = leader(journal=journal)
             result = running.run()

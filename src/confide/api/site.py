@@ -1,35 +1,34 @@
 """A site, for its steward: setting it up, serving, and deciding on studies."""
 
-import shutil
 from collections.abc import Iterable
-from dataclasses import replace
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from confide.api import site_account, site_settings
+from confide.api import site_account, site_consent, site_settings
 from confide.api.party import Party, chosen_sites
+from confide.api.site_admission import Admission
+from confide.api.site_backup import restore_backup, set_aside, write_backup
 from confide.errors import ConfideError
 from confide.files import write_private
 from confide.network.credentials import node_key
 from confide.parties import consent
-from confide.parties.disk_vault import POLICY_FILE, DiskVault
+from confide.parties.disk_vault import POLICY_FILE, DiskVault, highest_approval
+from confide.parties.home import Home
 from confide.parties.ledger import Approval, Ledger
+from confide.parties.ledger.ledger import LEDGER_FILE, MEND
+from confide.parties.ledger.reconciling import reconcile
+from confide.parties.ledger.upgrading import open_ledger
 from confide.parties.messages import Proposal
 from confide.parties.policy import Policy
-from confide.privacy import accounting
-from confide.records.loaded import Loaded
-from confide.records.pretrained import frozen
-from confide.records.records import Records
-from confide.records.vertical import load_own, summarise_own
+from confide.parties.storage import Damaged
 from confide.study.documents import validated
 from confide.study.settings import Privacy
 
 if TYPE_CHECKING:
     from confide.api.studies import StudySource
     from confide.parties.site import Site
-
-LEDGER_FILE = "ledger.sqlite"
 
 
 def site(home: str | Path | None = None) -> "Steward":
@@ -42,13 +41,14 @@ class Steward(Party):
 
     def init(self, name: str, *, data: str | Path, mapping: str | Path | None = None, **policy: Any) -> Path:
         """Make the keys, the policy and the ledger. Returns the card's path."""
+        rules = site_settings.with_digests(validated(Policy, policy, "policy"), allowed=(), proposals=())
         files = {
-            POLICY_FILE: site_settings.policy_document(validated(Policy, policy, "policy")),
+            POLICY_FILE: site_settings.policy_document(rules),
             site_settings.DATA_FILE: site_settings.data_document(data, mapping),
         }
         private, public = node_key()
         card = self.home.create(name, private=private, public=public, files=files)
-        Ledger(self.home.path / LEDGER_FILE)
+        Ledger.new(self.home.identity.secret, self.home.path).close()
         self.policy()
         return card
 
@@ -61,32 +61,39 @@ class Steward(Party):
         """Answer approved studies until stopped. `hub` is another address for the hub."""
         from confide.network.flower import node
 
+        self.verify()
         party = self.open()
         with self.home.alone():
             self._vault.sweep()
             node.serve(self.home, party.handle, hub)
 
     def policy(self, **changes: Any) -> dict[str, Any]:
-        """The policy, after these changes to it."""
+        """The policy, after these changes to it.
+
+        `exact_studies` takes digests. The name of a pending study stands for its digest.
+        """
         with self.ledger.transaction():
             current = self._vault.policy().model_dump()
             if changes.keys() & {"patient", "each_row_is_a_person"}:
                 current |= {"patient": None, "each_row_is_a_person": False}
             if changes:
+                pending = [approval.proposal for approval in self.ledger.approvals(state="pending")]
                 changed = validated(Policy, current | changes, "policy")
+                changed = site_settings.with_digests(changed, current["exact_studies"], pending)
                 write_private(self.home.path / POLICY_FILE, site_settings.policy_document(changed))
             return self._vault.policy().model_dump(mode="json")
 
     def budget(self) -> dict[str, float]:
         """The cap, and how much of it all studies together have spent or been promised."""
-        return site_account.budget(self._vault.policy(), self.ledger.commitments().values())
+        return site_account.budget(self._vault.policy(), self._whole_ledger.history.commitments())
 
     def studies(self) -> list[dict[str, Any]]:
         """Every study that was proposed or approved here, with its state and what it has cost."""
-        return [site_account.standing(self._vault, approval) for approval in self.ledger.approvals()]
+        return [site_account.standing(self._vault, approval) for approval in self._whole_ledger.approvals()]
 
     def show(self, study: "int | StudySource", *, sites: list[str] | None = None) -> dict[str, Any]:
         """What the study reads, releases and costs, and what would remain. No record is read."""
+        self.ledger.check_whole()
         approval = self._numbered(study) if isinstance(study, int) else None
         terms = site_account.terms(self._vault, self._proposal(study, sites), approval, self.home.card.name)
         return {"requester": self.home.roster().lead.name, **terms}
@@ -98,37 +105,20 @@ class Steward(Party):
         sites: list[str] | None = None,
         data: str | Path | None = None,
         mapping: str | Path | None = None,
+        safe_cohort: bool = False,
     ) -> dict[str, Any]:
-        """Check and fix the records, and allow one run. Returns the study's number and the records' counts."""
-        from confide.api.fetching import make_ready
+        """Check and fix the records, and allow one run. Returns the study's number and the records' counts.
 
+        An exact study is refused if its patients are nearly, but not quite, those of an earlier one. With
+        `safe_cohort`, enough further patients are left out of it instead.
+        """
         self.verify()
         if isinstance(study, int):
             self._numbered(study, "pending", "refused")
-        proposal, usual = self._proposal(study, sites), site_settings.read_data(self.home.path)
-        source, names = data or usual.data, mapping or (None if data else usual.mapping)
-        read: list[Loaded] = []
-
-        def records() -> Records:
-            make_ready(proposal.study)
-            with frozen.cached_at(self.home.path):
-                read.append(
-                    load_own(
-                        proposal.study, self.home.card.name, source, mapping=Path(names) if names else None
-                    )
-                )
-            return read[0].records
-
-        number = self.open().approve(proposal, records)
-        withdrawn = self.ledger.withdrawn()
-        kept = replace(read[0], records=consent.without(read[0].records, withdrawn))
-        left_out = len(read[0].records) - len(kept.records)
-        counts = {"withdrawn_patients": len(withdrawn), "withdrawn_rows": left_out}
-        return {
-            "number": number,
-            **counts,
-            **summarise_own(proposal.study, self.home.card.name, kept),
-        }
+        proposal = self._proposal(study, sites)
+        admission = Admission(self.home, self.ledger, proposal.study, safe_cohort)
+        number = self.open().approve(proposal, lambda: admission.read(data, mapping), admission.screen)
+        return {"number": number, **admission.summary()}
 
     def refuse(self, number: int) -> None:
         """The lead is told so. The study can still be approved later."""
@@ -141,10 +131,13 @@ class Steward(Party):
             self.ledger.decide(self._numbered(number, "approved").id, "revoked")
         self._vault.drop_records(number)
 
-    def withdraw(self, patients: Iterable[str], *, undo: bool = False) -> dict[int, int | None]:
-        """Leave these patients out of every study from now on.
+    def withdraw(
+        self, patients: Iterable[str], *, undo: bool = False, future: bool = False
+    ) -> dict[int, int | None]:
+        """Leave these patients out of every study from now on, or with `undo` include them again.
 
-        Returns the rows taken out of each open study, or None for an exact study that had to be revoked.
+        Returns the rows taken out of each open study, or None for one that had to be revoked. An identifier that
+        matches nobody raises ConfideError once the others are done, unless it is for a `future` export.
         """
         if self._vault.policy().each_row_is_a_person:
             raise ConfideError(
@@ -152,18 +145,15 @@ class Steward(Party):
                 "and revoke the open approvals, which hold a copy."
             )
         named = consent.as_listed([patients] if isinstance(patients, str) else patients)
-        with self.ledger.transaction():
-            self.ledger.set_withdrawn(named, withdrawn=not undo)
-            removed, revoked = ({}, []) if undo else self._vault.withdraw(named)
-        for number in revoked:
-            self._vault.drop_records(number)
-        # The cache cannot tell whose encodings it holds.
-        shutil.rmtree(self.home.path / frozen.CACHE_FOLDER, ignore_errors=True)
-        return removed | dict.fromkeys(revoked)
+        if undo:
+            return site_consent.renew(self._vault, named)
+        return site_consent.withdraw(self.home, self._vault, named, future=future)
 
     def log(self, *, out: str | Path | None = None) -> list[dict[str, Any]]:
         """Every entry of the log. With `out`, also as a CSV file that is safe to open in a spreadsheet."""
-        self._vault.policy()
+        # A damaged log is still listed. Verifying is what reports it.
+        with suppress(Damaged):
+            self._vault.policy()
         entries = site_account.entries(self.ledger)
         if out is not None:
             site_account.export(entries, Path(out))
@@ -171,48 +161,70 @@ class Steward(Party):
 
     def verify(self, *, noted: str | None = None) -> str:
         """The last entry's hash, if no entry was edited or removed. `noted` is one that this returned earlier."""
-        path, hashes = self.home.path / LEDGER_FILE, [entry["hash"] for entry in self.ledger.entries()]
-        mend = "Restore the ledger from a backup, then run `confide site restored`."
-        if (broken := self.ledger.first_broken_entry()) is not None:
-            raise ConfideError(f"{path}: entry {broken} of the log was edited or removed. {mend}")
-        if noted is not None and noted.strip().lower() not in hashes:
+        self.ledger.verify()
+        history = self._whole_ledger.history
+        if noted is not None and noted.strip().lower() not in history.hashes[1:]:
             raise ConfideError(
-                f"{path}: no entry has that hash, so the log was rewritten or is older. {mend}"
+                f"{self.home.path / LEDGER_FILE}: no entry has that hash, so the log was rewritten or is older. {MEND}"
             )
-        return str(hashes[-1]) if hashes else ""
+        return history.last.hash
 
-    def restored(self, spent: Iterable[tuple[float, float]] = ()) -> list[int]:
-        """After a restore: revoke the open approvals, which it returns, and count each as spent in full.
+    def backup(self, file: str | Path) -> None:
+        """Write the keys, settings, ledger and results to one file. It works while the site serves."""
+        self.verify()
+        write_backup(self.home, self.ledger, Path(file))
 
-        `spent` has the (ε, δ) of each study that was approved after the backup was made.
+    def restore(self, file: str | Path) -> bool:
+        """Bring back a `backup`. Returns whether the ledger must now be reconciled, by `restored`."""
+        self._close_ledger()
+        restore_backup(self.home, Path(file))
+        self.home = Home("site", self.home.path)
+        return not self.ledger.is_whole
+
+    def restored(
+        self, spent: Iterable[tuple[float, float]] = (), *, withdrawals_entered: bool = False
+    ) -> list[int]:
+        """Reconcile a ledger that was damaged, lost or rolled back. Returns the open approvals, which it revokes.
+
+        What was lost is taken from the latest receipt. `spent` has the (ε, δ) of each lost study that no receipt
+        covers. `withdrawals_entered` vouches for the withdrawals where a receipt cannot.
         """
         costs = [validated(Privacy, {"epsilon": float(e), "delta": d}, "--spent") for e, d in spent]
         if any(cost.exact for cost in costs):
             raise ConfideError("--spent: an exact study has no ε and is not under the cap. Leave it out.")
-        if self.home.card and not (self.home.path / LEDGER_FILE).exists():
-            Ledger(self.home.path / LEDGER_FILE)
-        with self.ledger.transaction():
-            promised = self.ledger.commitments()
-            revoked = [approval.id for approval in self.ledger.approvals(state="approved")]
-            self.ledger.record("restored")
-            for number in revoked:
-                self.ledger.decide(number, "revoked")
-                if number in promised:
-                    self.ledger.write_off(promised[number], number)
-            for cost in costs:
-                release = accounting.gaussian(accounting.noise_for(cost.epsilon, cost.delta))
-                self.ledger.write_off({"train": [release]}, epsilon=str(cost.epsilon), delta=cost.delta)
+        try:
+            self.ledger.verify()
+        except Damaged:
+            with self.home.alone():
+                self._close_ledger()
+                set_aside(self.home, f"{LEDGER_FILE}*")
+                Ledger.new(self.home.identity.secret, self.home.path, anchored=False).close()
+        self._vault.policy()
+        highest = highest_approval(self.home.path)
+        revoked = reconcile(
+            self.ledger, costs, withdrawals_entered=withdrawals_entered, highest_on_disk=highest
+        )
         self._vault.sweep()
         return revoked
 
     @cached_property
     def ledger(self) -> Ledger:
-        if self.home.card and not (path := self.home.path / LEDGER_FILE).exists():
-            raise ConfideError(
-                f"{path}: missing, and a new one would forget what was spent. "
-                "Restore it from a backup if you can, then run `confide site restored`."
-            )
-        return Ledger(self.home.path / LEDGER_FILE)
+        """Opening it brings an older format up to date, and lets another version's open approvals lapse."""
+        ledger = open_ledger(self.home.identity.secret, self.home.path, highest_approval(self.home.path))
+        # A damaged ledger must still open, for its log to be listed. Every other use of it fails.
+        with suppress(Damaged):
+            if ledger.is_whole:
+                DiskVault(self.home.path, ledger).lapse_other_versions()
+        return ledger
+
+    @property
+    def _whole_ledger(self) -> Ledger:
+        self.ledger.check_whole()
+        return self.ledger
+
+    def _close_ledger(self) -> None:
+        if ledger := vars(self).pop("ledger", None):
+            ledger.close()
 
     @property
     def _vault(self) -> DiskVault:
@@ -227,7 +239,7 @@ class Steward(Party):
         return Site(self.home.identity, self.home.roster(), self.ledger, self._vault, self.home.split_key)
 
     def _numbered(self, number: int, *states: str) -> Approval:
-        found = self.ledger.approvals(id=number) if 0 < number < 2**63 else []
+        found = self._whole_ledger.approvals(id=number)
         if not found:
             raise ConfideError(f"There is no study {number} here. `confide site list` gives the numbers.")
         if states and found[0].state not in states:
@@ -245,4 +257,4 @@ class Steward(Party):
             return Proposal.of(checked, chosen_sites(self.home.roster(), sites, checked))
         if sites:
             raise ConfideError("--sites goes with a study file. A proposed study names its sites itself.")
-        return Proposal.from_bytes(self._numbered(study).proposal)
+        return self._numbered(study).proposal

@@ -3,26 +3,28 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from confide.parties.disk_vault import DiskVault
+from confide.parties.disk_vault import LAPSED, DiskVault
 from confide.parties.ledger import Approval, Ledger
 from confide.parties.messages import Proposal, Refusal
 from confide.parties.policy import Policy
 from confide.privacy import accounting
 from confide.results.predictions import write_csv
+from confide.version import VERSION
 
 
 def budget(policy: Policy, studies: Iterable[accounting.Spending]) -> dict[str, float]:
-    used = accounting.lifetime_epsilon(studies, policy.delta)
+    used = policy.cap.used(studies)
     return {"cap": policy.epsilon, "delta": policy.delta, "used": used, "remaining": policy.epsilon - used}
 
 
 def standing(vault: DiskVault, approval: Approval) -> dict[str, Any]:
-    ledger, proposal = vault.ledger, Proposal.from_bytes(approval.proposal)
+    proposal = approval.proposal
     study, privacy = proposal.study, proposal.study.privacy
     return {
         "number": approval.id,
@@ -32,9 +34,9 @@ def standing(vault: DiskVault, approval: Approval) -> dict[str, Any]:
         "sites": list(proposal.sites),
         "epsilon": privacy.epsilon,
         "delta": privacy.delta,
-        "releases": ledger.releases(approval.id).total(),
-        "epsilon_spent": accounting.study_epsilon(ledger.spent(approval.id), privacy.delta, privacy.epsilon),
-        "last_active": ledger.last_active(approval.id),
+        "releases": approval.releases.total(),
+        "epsilon_spent": accounting.study_epsilon(approval.spent, privacy.delta, privacy.epsilon),
+        "last_active": approval.last_active,
         "result": vault.result_folder(approval.id, study.name) if approval.state == "finished" else None,
     }
 
@@ -45,12 +47,13 @@ def terms(vault: DiskVault, proposal: Proposal, approval: Approval | None, site:
     from confide.results.report.vertical import guarantee
 
     study, policy, obstacle = proposal.study, vault.policy(), None
-    schedule, committed = schedule_of(study), list(vault.ledger.commitments().values())
+    schedule, committed = schedule_of(study), vault.ledger.history.commitments()
     undecided = approval is None or approval.state in ("pending", "refused")
     charged = undecided and not study.privacy.exact and schedule.charges(site)
     with_it = [*committed, schedule.dearest()] if charged else committed
     try:
         policy.check(proposal)
+        policy.check_unused(proposal, vault.ledger.history.exact_studies)
         if with_it is not committed:
             policy.check_cap(with_it)
     except Refusal as refusal:
@@ -60,6 +63,8 @@ def terms(vault: DiskVault, proposal: Proposal, approval: Approval | None, site:
         "digest": study.digest,
         "state": approval.state if approval else None,
         "sites": list(proposal.sites),
+        "version": VERSION,
+        "lead_version": approval.lead_version if approval else None,
         "pretrained": [{"name": each.name, "revision": each.revision} for each in study.pretrained],
         "fewest_sites": policy.smallest_sum(
             proposal, sampled=any(p.sampled for p in schedule.phases.values())
@@ -77,7 +82,7 @@ def terms(vault: DiskVault, proposal: Proposal, approval: Approval | None, site:
 def entries(ledger: Ledger) -> list[dict[str, Any]]:
     """The log's own columns, with who asked, for which study, and the entry in words."""
     rows, proposals = [], {}
-    for entry in ledger.entries():
+    for entry in (each._asdict() for each in ledger.chain.unverified()):
         words = {"requester": "", "study": "", "summary": ""}
         # An edited entry is still listed. Verifying is what reports it.
         with suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -110,8 +115,14 @@ def _summary(action: str, details: dict[str, Any]) -> str:
     if action == "policy":
         return _policy_change(details["before"], details["now"])
     if action == "written off":
-        return "counted as spent in full"
-    return ", ".join(f"{key}: {value}" for key, value in details.items())
+        return (
+            "lost spending, known from a receipt" if "by_receipt" in details else "counted as spent in full"
+        )
+    if action == "lapsed":
+        return LAPSED
+    if action == "restored" and (time := details.get("receipt", (0,))[0]):
+        return f"made good up to the receipt of {datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
+    return ", ".join(f"{key}: {details[key]}" for key in ("patients", "batches", "format") if key in details)
 
 
 def _policy_change(before: dict[str, Any] | None, now: dict[str, Any]) -> str:

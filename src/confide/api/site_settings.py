@@ -1,6 +1,8 @@
 """The files that a steward may edit or bring: the policy, where the data is, and who withdrew."""
 
 import csv
+import re
+from collections.abc import Collection
 from os.path import expanduser
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,6 +11,7 @@ import tomli_w
 from pydantic import Field
 
 from confide.errors import ConfideError
+from confide.parties.messages import Proposal
 from confide.parties.policy import Policy
 from confide.records.sources import is_url
 from confide.study.documents import read_bytes, read_toml, validated
@@ -23,7 +26,7 @@ POLICY_IN_WORDS = {
     "delta": "the δ at which that cap is counted",
     "min_sites": "the fewest sites in any total",
     "colluding_sites": "how many other sites may be working with the hub and the lead",
-    "exact_studies": "the names of the studies that may run without noise",
+    "exact_studies": "the digests of the studies that may run without noise, once each",
     "vertical_studies": "the names of the studies that may match people with other sites",
 }
 
@@ -43,6 +46,26 @@ def policy_document(policy: Policy) -> bytes:
         if (value := getattr(policy, key)) is not None and value is not False:
             lines.append(f"# {meaning}\n{tomli_w.dumps({key: value})}")
     return "\n".join(lines).encode()
+
+
+def with_digests(policy: Policy, allowed: Collection[str], proposals: Collection[Proposal]) -> Policy:
+    """Each exact study that is not `allowed` already must be a digest, or the name of one of these proposals."""
+    entries = []
+    for entry in policy.exact_studies:
+        named = {
+            each.study_digest for each in proposals if each.study.name == entry and each.study.privacy.exact
+        }
+        if len(named) == 1:
+            entry = named.pop()
+        elif re.fullmatch("[0-9a-fA-F]{64}", entry):
+            entry = entry.lower()
+        elif entry not in allowed:
+            raise ConfideError(
+                f"exact_studies: `{entry}` is neither a digest, nor the name of exactly one pending exact study. "
+                "`confide site show` prints an exact study's digest, which has 64 characters."
+            )
+        entries.append(entry)
+    return policy.model_copy(update={"exact_studies": tuple(entries)})
 
 
 def data_document(data: str | Path, mapping: str | Path | None) -> bytes:

@@ -10,6 +10,7 @@ from io import TextIOWrapper
 from typing import Any, NoReturn
 
 from confide.errors import ConfideError, RunError
+from confide.version import VERSION
 
 # Each module has `define(parser)`, which adds the arguments, and `execute(arguments)`.
 COMMANDS = {
@@ -31,16 +32,6 @@ COMMANDS = {
 }
 # These close their ledger or journal as the interpreter ends.
 _WITH_DATABASES = ("hub", "site", "lead", "run")
-
-
-class _Version(argparse.Action):
-    """argparse's own action needs the text beforehand, and looking it up would slow every command."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print(f"confide {version('confide')}")
-        parser.exit()
 
 
 def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
@@ -71,7 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
         description="Train and validate mental-health models together while no record leaves its hospital. "
         "A research tool, not a diagnosis.",
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action="version", version=f"confide {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         module = import_module(f"confide.cli.{name.replace('-', '_')}")

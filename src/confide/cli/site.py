@@ -37,6 +37,11 @@ def define(parser: ArgumentParser) -> None:
     approve = actions.add("approve", "check and fix the records, and allow one run", _approve)
     _add_study(approve)
     _add_data(approve, required=False)
+    approve.add_argument(
+        "--safe-cohort",
+        action="store_true",
+        help="leave out enough patients that an exact study does not differ from an earlier one by only a few",
+    )
     _add_number(actions.add("refuse", "say no to a pending study", _refuse))
     _add_number(actions.add("revoke", "end an approval", _revoke))
     _add_rules(actions.add("policy", "show or change the site's rules", _policy), required=False)
@@ -46,6 +51,7 @@ def define(parser: ArgumentParser) -> None:
     )
     withdraw.add_argument("--file", type=Path, metavar="FILE", help="a list with one patient a line")
     withdraw.add_argument("--undo", action="store_true", help="include them again in later approvals")
+    withdraw.add_argument("--future", action="store_true", help="they may be only in a future export")
     log = actions.add("log", "list, verify or export the log", _log)
     log.add_argument("--out", type=Path, metavar="FILE.csv", help="export every entry")
     log.add_argument(
@@ -55,7 +61,14 @@ def define(parser: ArgumentParser) -> None:
         metavar="HASH",
         help="only verify; HASH is one that you noted earlier",
     )
-    restored = actions.add("restored", "mend the account after the ledger came back from a backup", _restored)
+    backup = actions.add("backup", "write the keys, settings, ledger and results to one file", _backup)
+    backup.add_argument("file", type=Path, metavar="FILE", help="the backup to write")
+    restore = actions.add("restore", "bring back a backup", _restore)
+    restore.add_argument("file", type=Path, metavar="FILE", help="from `confide site backup`")
+    restored = actions.add("restored", "reconcile a ledger that was damaged, lost or rolled back", _restored)
+    restored.add_argument(
+        "--withdrawals-entered", action="store_true", help="you have entered every withdrawal again"
+    )
     restored.add_argument(
         "--spent",
         nargs=2,
@@ -63,7 +76,7 @@ def define(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar=("EPSILON", "DELTA"),
-        help="a study that was approved after the backup; repeat for each",
+        help="a study that the ledger has lost; repeat for each",
     )
 
 
@@ -102,7 +115,7 @@ def _add_rules(parser: ArgumentParser, *, required: bool) -> None:
     parser.add_argument("--delta", type=float, metavar="D", help="the cap's delta; at first 1e-5")
     parser.add_argument("--min-sites", type=int, metavar="N", help="the fewest sites in a total; at first 3")
     parser.add_argument("--colluding-sites", type=int, metavar="N", help="the colluders assumed; at first 1")
-    parser.add_argument("--exact-studies", nargs="*", metavar="NAME", help="all that may run without noise")
+    parser.add_argument("--exact-studies", nargs="*", metavar="DIGEST", help="all that may run without noise")
     parser.add_argument("--vertical-studies", nargs="*", metavar="NAME", help="all that may match people")
 
 
@@ -136,7 +149,7 @@ def _show(site: "Steward", arguments: Namespace) -> None:
 def _approve(site: "Steward", arguments: Namespace) -> None:
     from confide.cli.site_views import show_approval, show_budget
 
-    options = {key: getattr(arguments, key) for key in ("sites", "data", "mapping")}
+    options = {key: getattr(arguments, key) for key in ("sites", "data", "mapping", "safe_cohort")}
     show_approval(site.approve(arguments.study, **options))
     show_budget(site.budget())
 
@@ -161,17 +174,13 @@ def _policy(site: "Steward", arguments: Namespace) -> None:
 
 
 def _withdraw(site: "Steward", arguments: Namespace) -> None:
+    from confide.api.site_consent import effects
     from confide.api.site_settings import read_identifiers
 
     patients = [*arguments.patients, *(read_identifiers(arguments.file) if arguments.file else ())]
-    removed = site.withdraw(patients, undo=arguments.undo) if patients else {}
-    for number, rows in removed.items():
-        if rows is None:
-            print(
-                f"Study {number} is revoked: it is exact, so a change in its totals would show the patient's record."
-            )
-        else:
-            print(f"Study {number} goes on without {rows:,} of its rows.")
+    removed = site.withdraw(patients, undo=arguments.undo, future=arguments.future) if patients else {}
+    for line in effects(removed):
+        print(line)
     print(f"Patients left out of every approval: {len(site.ledger.withdrawn()):,}.")
 
 
@@ -186,10 +195,31 @@ def _log(site: "Steward", arguments: Namespace) -> None:
     print(f"The chain holds. Note its last hash somewhere else, to verify against later:\n{last}")
 
 
+def _backup(site: "Steward", arguments: Namespace) -> None:
+    site.backup(arguments.file)
+    print(f"Wrote {arguments.file}. It holds the site's private keys, so guard it like patient data.")
+
+
+def _restore(site: "Steward", arguments: Namespace) -> None:
+    if site.restore(arguments.file):
+        print(
+            f"Restored {site.home.path}. Its ledger may lack what happened after the backup, so the site answers "
+            "nothing until you run `confide site restored`."
+        )
+    else:
+        print(f"Restored {site.home.path}. Its ledger has lost nothing.")
+
+
 def _restored(site: "Steward", arguments: Namespace) -> None:
     from confide.cli.site_views import show_budget
 
-    for number in site.restored(arguments.spent):
-        print(f"Revoked study {number}, and counted all of its budget as spent.")
+    for number in site.restored(arguments.spent, withdrawals_entered=arguments.withdrawals_entered):
+        print(f"Revoked study {number}, which was open.")
+    if made_good := site.log()[-1]["summary"]:
+        print(f"Spending and withdrawals are {made_good}.")
+    else:
+        print("No receipt shows lost entries yet. If the lead or another site returns one, run this again.")
     show_budget(site.budget())
-    print("Enter again any withdrawal of consent that was made after the backup.")
+    print(
+        f"Patients left out of every approval: {len(site.ledger.withdrawn()):,}. Enter again any that are missing."
+    )

@@ -8,6 +8,7 @@ from typing import Any
 
 from confide.api.site_settings import POLICY_IN_WORDS
 from confide.cli.display import console, show_releases, show_table, show_vertical
+from confide.parties.disk_vault import LAPSED
 from confide.wording import escaped
 
 # Every other key of a study is printed as it stands, so that a new one cannot go unseen.
@@ -37,6 +38,8 @@ def show_studies(studies: list[dict[str, Any]]) -> None:
     for study in studies:
         if study["result"]:
             _say(f"The result of study {study['number']} is in {study['result']}.")
+        if study["state"] == "lapsed":
+            _say(f"Study {study['number']} has lapsed: {LAPSED}.")
     if any(study["state"] == "approved" for study in studies):
         _say(
             "An approved study holds its whole budget until it ends. `confide site revoke NUMBER` frees the rest."
@@ -56,6 +59,8 @@ def show_terms(terms: dict[str, Any]) -> None:
         f"Study `{terms['study']}` (digest {terms['digest'][:16]}) is {terms['state'] or 'not proposed yet'}."
     )
     _say(f"Its lead is {terms['requester']}, and its sites are {', '.join(terms['sites'])}.")
+    theirs = f", and the lead proposed it with {terms['lead_version']}" if terms["lead_version"] else ""
+    _say(f"This site runs Confide {terms['version']}{theirs}.")
     patient = document.get("data", {}).get("patient")
     _say(f"It takes {f'the column `{patient}`' if patient else 'each row'} for a person, and reads:")
     daily = document.get("windows", {}).pop("features", {})
@@ -76,6 +81,7 @@ def show_terms(terms: dict[str, Any]) -> None:
     show_budget(terms["budget_now"])
     if privacy["exact"]:
         _say("An exact study is outside that cap: nothing bounds what its totals show.")
+        _say(f"The policy allows it, for one run, by its whole digest: {terms['digest']}")
     elif terms["budget_after"]:
         show_budget(terms["budget_after"], "With this one they would use")
     if terms["obstacle"]:

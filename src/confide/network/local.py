@@ -92,14 +92,14 @@ class Consortium:
             each_row_is_a_person=study.data.patient is None,
             min_sites=1,
             colluding_sites=0,
-            exact_studies=(study.name,),
+            exact_studies=(study.digest,),
             vertical_studies=(study.name,),
         )
         self.sites = {
             identity.name: Site(
                 identity,
                 self.roster,
-                Ledger(),
+                Ledger.new(identity.secret),
                 MemoryVault(policy),
                 self.split_key,
                 Randomness(derive(secret, b"noise %d" % index)),

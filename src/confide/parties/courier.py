@@ -7,15 +7,17 @@ from functools import cache, partial
 from typing import Protocol
 
 from confide.errors import RunError
-from confide.parties.messages import MAX_MESSAGE_BYTES, REASONS, Harvest, Job, Refusal, read_note
+from confide.parties.messages import MAX_MESSAGE_BYTES, REASONS, Harvest, Job, Note, Refusal, read_note
+from confide.parties.receipt_box import ReceiptBox
 from confide.sealing.ckks import Blocks
 from confide.sealing.identity import Roster
 from confide.sealing.streams import digest
+from confide.version import VERSION
 
 # What a site may get over by itself, or with its steward's help.
 _PASSING = ("pending", "failed", "busy")
 # What no change at the site undoes for this run.
-_FINAL = ("refused", "revoked", "unknown run", "over", "altered", "spent", "parcel")
+_FINAL = ("refused", "revoked", "unknown run", "over", "lapsed", "altered", "spent", "parcel")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 # An exchange that takes longer than this was held up on the way to the hub, which is no site's fault.
 _LONGEST_EXCHANGE = 5.0
@@ -54,6 +56,7 @@ class Courier:
     link: Link
     on_wait: Callable[[Mapping[str, str]], None]
     patience: float
+    receipts: ReceiptBox
     _held: dict[str, bytes] = field(default_factory=dict, init=False, repr=False)
 
     def collect(
@@ -84,17 +87,22 @@ class Courier:
                 site: self._read(harvest, site, partial(digest_of, letter))
                 for site, letter in letters.items()
             }
-            before, contents = contents, {site: said for site, (code, said) in notes.items() if code in fine}
-            for site in sorted(contents.keys() - before.keys()):
+            answered = {site: note for site, note in notes.items() if note and note.code in fine}
+            before, contents = contents, {site: note.content for site, note in answered.items()}
+            news = sorted(contents.keys() - before.keys())
+            given = {self.roster.sites[site]: answered[site].receipts for site in news}
+            self.receipts.keep({site: receipts for site, receipts in given.items() if receipts.short})
+            for site in news:
                 on_answer(site)
-            codes = {site: code for site, (code, _) in notes.items() if site not in contents}
+            codes = {site: note and note.code for site, note in notes.items() if site not in contents}
             hopeless = sum(code in _FINAL for code in codes.values()) > may_lose
             if apart and contents and not hopeless:
                 self.on_wait({})
                 return Collected(contents, {}, harvest.total)
             absent = {
-                site: REASONS[code] if code else WORKING if site in harvest.online else OFFLINE
-                for site, code in codes.items()
+                site: _reason(note) if note else WORKING if site in harvest.online else OFFLINE
+                for site, note in notes.items()
+                if site not in contents
             }
             awaited = {
                 site: absent[site]
@@ -132,25 +140,35 @@ class Courier:
 
     def _exchange(self, job: bytes) -> Harvest:
         try:
-            return Harvest.from_bytes(self.link.exchange(job))
+            harvest = Harvest.from_bytes(self.link.exchange(job))
         except ValueError:
             raise RunError(
                 "The hub's answer is malformed. Check that it runs the same version of Confide."
             ) from None
+        # Version 0.1.0 did not state itself.
+        if (version := harvest.version if "version" in harvest.model_fields_set else "0.1.0") != VERSION:
+            raise RunError(
+                f"The hub runs Confide {version}, and the lead {VERSION}. Install one version on both."
+            )
+        return harvest
 
-    def _read(
-        self, harvest: Harvest, site: str, letter_digest: Callable[[], bytes]
-    ) -> tuple[str | None, bytes]:
+    def _read(self, harvest: Harvest, site: str, letter_digest: Callable[[], bytes]) -> Note | None:
         # A fault is only the hub's word, so it cannot speak for the site's steward.
         if site in harvest.faults:
-            return ("version" if harvest.faults[site] == "version" else "bad upload"), b""
+            return Note(letter=b"", code="version" if harvest.faults[site] == "version" else "bad upload")
         if site not in harvest.notes:
-            return None, b""
+            return None
         try:
             note = read_note(harvest.notes[site], self.roster.sites[site], letter_digest())
         except Refusal as refusal:
-            return refusal.code, b""
-        return note.code, note.content
+            return Note(letter=b"", code=refusal.code)
+        return note if note.version == VERSION else note.but(code="version")
+
+
+def _reason(note: Note) -> str:
+    if note.version != VERSION:
+        return f"it runs Confide {note.version}, and the lead {VERSION}; install the same version everywhere"
+    return REASONS[note.code]
 
 
 def _stop(absent: Mapping[str, str], *, hopeless: bool) -> RunError:

@@ -1,9 +1,11 @@
 """What a real site keeps on disk beside its ledger: its policy, the fixed records and the results."""
 
 import json
+import logging
+import re
 import secrets
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,13 +18,12 @@ from numpy.typing import NDArray
 
 from confide.errors import ConfideError
 from confide.files import replacing, slug, write_private
-from confide.parties.consent import without
 from confide.parties.ledger import Ledger
-from confide.parties.messages import Proposal
 from confide.parties.policy import Policy
 from confide.records.records import Records
 from confide.records.stack import Stack
 from confide.study.documents import read_toml, validated
+from confide.version import VERSION
 
 if TYPE_CHECKING:
     from confide.results.personal import Personal
@@ -31,6 +32,12 @@ if TYPE_CHECKING:
 POLICY_FILE = "policy.toml"
 _RECORDS_FORMAT = {"confide": "records", "format": "1"}
 _BYTES_AT_ONCE = 2**24
+_PREDICTIONS = ".predictions.csv"
+LAPSED = (
+    "it was approved under another version of Confide. What it released stays charged, and the rest of its "
+    "budget is free again. A new run needs a new approval"
+)
+log = logging.getLogger("confide.site")
 
 
 @dataclass(frozen=True)
@@ -79,35 +86,41 @@ class DiskVault:
     def drop_records(self, approval: int) -> None:
         self._drop(approval, but=set())
 
-    def withdraw(self, withdrawn: Collection[str]) -> tuple[dict[int, int], list[int]]:
-        """Take these patients out of the open approvals' records, for their next release.
+    def lapse_other_versions(self) -> None:
+        """End the approvals that another version gave, since this one may release other things for them."""
+        for approval in self.ledger.approvals(state="approved"):
+            if approval.version != VERSION:
+                with self.ledger.transaction():
+                    if self.ledger.approval(approval.id).state == "approved":
+                        self.ledger.decide(approval.id, "lapsed", approved_under=approval.version)
+                self.drop_records(approval.id)
+                log.warning("Study %d has lapsed: %s.", approval.id, LAPSED)
 
-        Returns the rows that each lost, and the exact studies that had begun with one of them. Those are
-        revoked, since a change in their totals would show the patient's record.
-        """
-        ledger, removed, revoked = self.ledger, {}, []
-        with ledger.transaction():
-            for approval in ledger.approvals(state="approved"):
-                records = self.records(approval.id)
-                kept = without(records, withdrawn)
-                if Proposal.from_bytes(approval.proposal).study.privacy.exact and ledger.releases(
-                    approval.id
-                ):
-                    if len(kept) < len(records):
-                        ledger.decide(approval.id, "revoked")
-                        revoked.append(approval.id)
-                else:
-                    self.fix_records(approval.id, kept)
-                    ledger.update(approval.id, edition=approval.edition + 1)
-                    removed[approval.id] = len(records) - len(kept)
-        return removed, revoked
+    def patients(self) -> Iterator[pl.Series]:
+        """The identifiers in each open approval's records, and in each file of vertical predictions."""
+        for approval in self.ledger.approvals(state="approved"):
+            with suppress(ConfideError):
+                if (patients := self.records(approval.id).patients) is not None:
+                    yield patients
+        for file in self._predictions():
+            yield _patients_in(_read_predictions(file.read_bytes()))
 
     def sweep(self) -> None:
-        """Delete the copies of records that a crash left behind."""
+        """Delete whatever should be gone: the records of approvals that have ended, and all of withdrawn patients.
+
+        It runs after each such change to the ledger, and again at the start, in case a crash came in between.
+        """
         with self.ledger.transaction():
             needed = set()
             for approval in self.ledger.approvals(state="approved"):
+                records = self.records(approval.id)
+                if len(kept := self.ledger.fingerprints.without(records, self.ledger.withdrawn())) < len(
+                    records
+                ):
+                    self.fix_records(approval.id, kept)
                 needed |= self._files_in_use(approval.id)
+            for file in self._predictions():
+                self.keep(file.name, file.read_bytes())
             for file in self.folder.glob("records/*"):
                 if file.name not in needed:
                     file.unlink()
@@ -126,7 +139,13 @@ class DiskVault:
             beside(out).unlink(missing_ok=True)
 
     def keep(self, name: str, content: bytes) -> None:
-        write_private(self.folder / "vertical" / name, content)
+        with self.ledger.transaction():
+            if name.endswith(_PREDICTIONS) and (withdrawn := self.ledger.withdrawn()):
+                table = _read_predictions(content)
+                gone = self.ledger.fingerprints.among(_patients_in(table), withdrawn)
+                content = table.filter(~gone).write_csv().encode()
+            if content != self.kept(name):
+                write_private(self.folder / "vertical" / name, content)
 
     def kept(self, name: str) -> bytes | None:
         path = self.folder / "vertical" / name
@@ -135,19 +154,37 @@ class DiskVault:
     def result_folder(self, approval: int, study: str) -> Path:
         return self.folder / "results" / f"{approval}-{slug(study)}"
 
+    def _predictions(self) -> list[Path]:
+        return sorted(self.folder.glob(f"vertical/*{_PREDICTIONS}"))
+
     def _records_file(self, approval: int) -> Path:
         return self.folder / "records" / f"{approval}.safetensors"
 
     def _files_in_use(self, approval: int) -> set[str]:
-        if not (path := self._records_file(approval)).exists():
-            return set()
-        with _opened(path) as file:
+        with _opened(path := self._records_file(approval)) as file:
             return {path.name, *json.loads(file.get_tensor("arrays").tobytes()).values()}
 
     def _drop(self, approval: int, *, but: set[str]) -> None:
         for file in self.folder.glob(f"records/{approval}.*"):
             if file.name not in but:
                 file.unlink(missing_ok=True)
+
+
+def highest_approval(folder: Path) -> int:
+    """The highest number that an approval's records or result have in this home."""
+    names = (file.name for kind in ("records", "results") for file in folder.glob(f"{kind}/*"))
+    return max(
+        (int(found[0]) for name in names if (found := re.match(r"[0-9]{1,9}(?=[.-])", name))), default=0
+    )
+
+
+def _read_predictions(content: bytes) -> pl.DataFrame:
+    return pl.read_csv(content, infer_schema=False)
+
+
+def _patients_in(predictions: pl.DataFrame) -> pl.Series:
+    """The first column, without the apostrophes that keep a spreadsheet from running it."""
+    return predictions.to_series().str.replace(r"^'([=+\-@\t\r])", "$1").fill_null("")
 
 
 @contextmanager
@@ -157,9 +194,9 @@ def _opened(path: Path) -> Iterator[Any]:
             if file.metadata() != _RECORDS_FORMAT:
                 raise ValueError
             yield file
-    except (ValueError, EOFError, safetensors.SafetensorError):
+    except (ValueError, EOFError, FileNotFoundError, safetensors.SafetensorError):
         raise ConfideError(
-            f"{path}: damaged, or stored in another format. Revoke the study, and approve it anew."
+            f"{path}: damaged, missing, or stored in another format. Revoke the study, and approve it anew."
         ) from None
 
 

@@ -1,48 +1,62 @@
 """The gate: the only code that holds both records and a way out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from confide.methods.pipeline import schedule_of
 from confide.methods.schedule import MAX_BATCHES, Phase
+from confide.parties import greeting
 from confide.parties.ledger import Approval, Ledger
+from confide.parties.ledger.history import plain_spending
+from confide.parties.ledger.ledger import Session
 from confide.parties.messages import Proposal, Refusal, Request, parsed
 from confide.parties.policy import Policy
+from confide.parties.vault import Vault
 from confide.privacy.randomness import Randomness
 from confide.queries.base import Query, Terms
-from confide.records.parts import Part, PartName
+from confide.records.parts import Part, PartName, split
+from confide.records.records import Records
 from confide.sealing.ckks import Blocks
 from confide.sealing.identity import Identity, Roster
-from confide.sealing.streams import digest
+from confide.sealing.streams import derive, digest
 from confide.sealing.sums import RunKeys, SealedSum
 from confide.values import pack, unpack
 
 
 @dataclass
 class Gate:
-    """Answers the requests of one approved run. Every refusal is decided before a record is touched."""
+    """Answers the requests of one approved run. Every refusal is decided before a record is touched.
+
+    Only a simulation gives `random`, so that its seed repeats.
+    """
 
     identity: Identity
     roster: Roster
     ledger: Ledger
+    vault: Vault
+    split_key: bytes
     approval: int
-    proposal: Proposal
-    keys: RunKeys
-    load_parts: Callable[[], dict[PartName, Part]]
-    random: Randomness
-    _loaded: dict[int, dict[PartName, Part]] = field(default_factory=dict, init=False, repr=False)
+    session: Session
+    random: Randomness | None
+    _parts: dict[str, dict[PartName, Part]] = field(default_factory=dict, init=False, repr=False)
+    _heard: Mapping[str, bytes] = field(default_factory=dict, init=False, repr=False)
 
-    def answer(self, content: bytes, policy: Policy) -> Blocks:
+    def __post_init__(self) -> None:
+        self.proposal: Proposal = self.ledger.approval(self.approval).proposal
+        self.keys = RunKeys.from_bytes(self.session.keys)
+
+    def answer(self, content: bytes) -> Blocks:
         """Verify, check the approval, price, charge, compute with noise, seal, store; only then return."""
         request, identifier = parsed(Request, content), digest(content, self.roster.fingerprint)
+        policy = self.vault.policy()
         phase, query = self._verify(request, policy)
         terms = schedule_of(self.proposal.study).terms(
             request.phase, sites=len(request.cohort), batches=request.batches, candidate=request.candidate
         )
 
-        def compute(approval: Approval) -> bytes:
-            part = self._parts(approval.edition)[phase.part].view(terms.study, request.fold, phase.held_out)
-            values = query.answer(part, terms, self.random.fork())
+        def compute(random: Randomness) -> bytes:
+            part = self.parts()[phase.part].view(terms.study, request.fold, phase.held_out)
+            values = query.answer(part, terms, random)
             cohort = [self.roster.sites[name] for name in request.cohort]
             sealed = SealedSum(self.keys, identifier, cohort, query.size(terms.study), query.grid(terms))
             return pack(sealed.seal(values, self.identity))
@@ -50,36 +64,58 @@ class Gate:
         def charge(approval: Approval) -> None:
             self._charge(approval, request, identifier, terms, policy)
 
-        return tuple(unpack(self.release(identifier, request.cohort[self.identity.name], charge, compute)))
+        self.admit(request.cohort)
+        return tuple(unpack(self.release(identifier, identifier, charge, compute)))
+
+    def admit(self, greetings: Mapping[str, bytes]) -> None:
+        """Check the greetings that a request repeats: this site's own, and the receipts in the others."""
+        self._open_approval()
+        if greetings[self.identity.name] != self.session.greeting:
+            raise Refusal("altered")
+        if not greetings.items() <= self._heard.items():
+            greeting.hear(self.ledger, self.identity.name, self.approval, greetings)
+            self._heard = {**self._heard, **greetings}
 
     def release(
         self,
         identifier: bytes,
-        nonce: bytes,
+        inputs: bytes,
         charge: Callable[[Approval], None],
-        compute: Callable[[Approval], bytes],
+        compute: Callable[[Randomness], bytes],
     ) -> bytes:
-        """Charge, compute and store, once. The same `identifier` again gets the stored bytes at no cost."""
-        with self.ledger.transaction():
-            approval = self.open_approval(nonce)
-            if self.ledger.answer(identifier) is None:
-                charge(approval)
-            earlier = self.ledger.answer(identifier)
-        # A charge whose answer was never stored sent nothing, so computing it again is still one release.
-        if earlier and not earlier.sent:
-            upload = compute(approval)
-            with self.ledger.transaction():
-                self.open_approval(nonce)
-                self.ledger.store(identifier, upload)
-        stored = self.ledger.answer(identifier)
-        if not stored or not stored.upload:
-            raise Refusal("over")
-        return stored.upload
+        """Charge, compute and store, once. The same `identifier` again gets the stored bytes at no cost.
 
-    def _parts(self, edition: int) -> dict[PartName, Part]:
-        if edition not in self._loaded:
-            self._loaded = {edition: self.load_parts()}
-        return self._loaded[edition]
+        `inputs` is a digest of all that `compute` reads besides the records.
+        """
+        with self.ledger.transaction():
+            approval = self._open_approval()
+            if self.ledger.answer(self.approval, identifier) is None:
+                charge(approval)
+        # A charge whose answer was never stored sent nothing, so computing it again is still one release.
+        while not (stored := self.ledger.answer(self.approval, identifier)):
+            edition = self.ledger.history.consent_edition
+            upload = compute(self._randomness(inputs, edition))
+            with self.ledger.transaction():
+                self._open_approval()
+                # If a patient withdrew meanwhile, it is computed again without them.
+                if self.ledger.history.consent_edition == edition:
+                    self.ledger.store(identifier, upload)
+        return stored
+
+    def records(self) -> Records:
+        """The approved records, less whoever has withdrawn by now, even if their rows are not yet deleted."""
+        return self.ledger.fingerprints.without(self.vault.records(self.approval), self.ledger.withdrawn())
+
+    def parts(self) -> dict[PartName, Part]:
+        if (edition := self.ledger.history.consent_edition) not in self._parts:
+            self._parts = {edition: split(self.proposal.study, self.records(), self.split_key)}
+        return self._parts[edition]
+
+    def _randomness(self, inputs: bytes, edition: str) -> Randomness:
+        """A site that was rolled back in mid-run repeats its answer. Fresh noise under the same mask would leak."""
+        if self.random:
+            return self.random.fork()
+        return Randomness(derive(self.session.secret, digest(inputs, edition)))
 
     def _verify(self, request: Request, policy: Policy) -> tuple[Phase, Query]:
         study, cohort = self.proposal.study, set(request.cohort)
@@ -105,14 +141,12 @@ class Gate:
             raise Refusal("query", str(error)) from None
         return phase, query
 
-    def open_approval(self, nonce: bytes) -> Approval:
+    def _open_approval(self) -> Approval:
         """Read afresh each time, since the steward may revoke at any moment."""
-        (approval,) = self.ledger.approvals(id=self.approval)
+        approval = self.ledger.approval(self.approval)
         approval.check_open()
-        if approval.roster != self.roster.fingerprint:
+        if self.session.roster != self.roster.fingerprint:
             raise Refusal("roster")
-        if approval.nonce != nonce:
-            raise Refusal("altered")
         return approval
 
     def _charge(
@@ -134,8 +168,9 @@ class Gate:
         """The accounting needs a part's schedule to be fixed before its first release."""
         if approval.batches not in (None, batches):
             raise Refusal("altered")
-        study = self.proposal.study
-        if approval.batches is None and policy.limits(study):
-            self.ledger.reserve(approval.id, schedule_of(study).spending(batches))
-            policy.check_cap(self.ledger.commitments().values())
-        self.ledger.update(approval.id, batches=batches)
+        if approval.batches is None:
+            study = self.proposal.study
+            spending = schedule_of(study).spending(batches) if policy.limits(study) else {}
+            self.ledger.record("rate fixed", approval.id, batches=batches, reserved=plain_spending(spending))
+            if spending:
+                policy.check_cap(self.ledger.history.commitments())

@@ -2,45 +2,44 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 from zlib import crc32
 
 from confide.errors import ConfideError
-from confide.parties.storage import open_database
+from confide.parties.storage import Database
 from confide.values import pack, unpack
+from confide.version import VERSION
 
 T = TypeVar("T")
+_FORMAT = 2
 _TABLES = "CREATE TABLE entries (number INTEGER PRIMARY KEY, entry BLOB NOT NULL, checksum INTEGER NOT NULL)"
-_MEND = "If the disk is full, free some space. Otherwise start again with --restart, under new approvals."
+_MEND = "Start again with --restart, under new approvals."
 
 
 class Journal:
-    """Without a path nothing is kept, as in a simulation."""
+    """`version` is that of the Confide that began it. Without a path nothing is kept, as in a simulation."""
 
     def __init__(self, path: Path | None = None) -> None:
-        self._path = path
-        self._database = open_database(path, version=1, tables=_TABLES, mend=_MEND)
-        self._position = 0
+        self._database, self._position = Database(path, mend=_MEND), 0
+        try:
+            with self._database.transaction():
+                if not (found := self._database.format(_FORMAT)):
+                    self._database.define(_TABLES, _FORMAT)
+                self.version: str = "0.1.0" if found == 1 else self._entry(0, lambda: VERSION)
+        except ConfideError:
+            self.close()
+            raise
 
     @property
     def resumes(self) -> bool:
-        return bool(self._database.execute("SELECT 1 FROM entries LIMIT 1").fetchone())
+        return bool(self._database.execute("SELECT 1 FROM entries WHERE number > 0 LIMIT 1"))
 
     def once(self, happen: Callable[[], T]) -> T:
         """The next entry if there is one. Otherwise `happen()`, written down before it is returned."""
-        if self._path is None:
+        if self._database.path is None:
             return happen()
         self._position += 1
-        query = "SELECT entry, checksum FROM entries WHERE number = ?"
-        if row := self._database.execute(query, (self._position,)).fetchone():
-            entry = row["entry"]
-            if not isinstance(entry, bytes) or row["checksum"] != crc32(entry, self._position):
-                raise ConfideError(f"{self._path}: entry {self._position} is damaged. {_MEND}")
-        else:
-            entry = pack(happen())
-            written = self._position, entry, crc32(entry, self._position)
-            self._database.execute("INSERT INTO entries VALUES (?, ?, ?)", written)
-        return cast(T, unpack(entry))
+        return cast(T, self._entry(self._position, happen))
 
     def close(self) -> None:
         self._database.close()
@@ -48,11 +47,34 @@ class Journal:
     def destroy(self) -> None:
         """Drop the keys with it, so that this run can never go on."""
         self.close()
-        if self._path:
-            forget(self._path)
+        if self._database.path:
+            forget(self._database.path)
+
+    def _entry(self, number: int, happen: Callable[[], Any]) -> Any:
+        query = "SELECT entry, checksum FROM entries WHERE number = ?"
+        for entry, checksum in self._database.execute(query, number):
+            if not isinstance(entry, bytes) or checksum != crc32(entry, number):
+                raise self._database.damaged(f"entry {number} is damaged")
+            return unpack(entry)
+        entry = pack(happen())
+        self._database.execute("INSERT INTO entries VALUES (?, ?, ?)", number, entry, crc32(entry, number))
+        return unpack(entry)
+
+
+def open_journal(path: Path, announce: Callable[[str], None]) -> Journal:
+    """The run's journal. One that another version began could replay differently, so it lapses."""
+    journal = Journal(path)
+    if journal.version == VERSION:
+        return journal
+    announce(
+        f"The run that Confide {journal.version} left unfinished has lapsed. What it released stays charged at the "
+        "sites, and the rest of its budget is free again. A new run needs new approvals."
+    )
+    journal.destroy()
+    return Journal(path)
 
 
 def forget(path: Path) -> None:
     """Delete a journal, whole or damaged. SQLite's files beside it may hold the run's keys too."""
-    for ending in ("-wal", "-shm", ""):
-        Path(f"{path}{ending}").unlink(missing_ok=True)
+    for file in path.parent.glob(f"{path.name}*"):
+        file.unlink()

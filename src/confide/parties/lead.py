@@ -4,7 +4,7 @@ import math
 import os
 import secrets
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +16,7 @@ from confide.errors import ConfideError, RunError
 from confide.methods import pipeline
 from confide.methods.steps import Ask, Plan, Total, drive
 from confide.parties.courier import Courier, Hopeless, Link
+from confide.parties.greeting import Greeting, schedule_digest
 from confide.parties.journal import Journal
 from confide.parties.messages import (
     Delivery,
@@ -25,6 +26,7 @@ from confide.parties.messages import (
     Request,
     private_letter,
 )
+from confide.parties.receipt_box import ReceiptBox
 from confide.parties.vertical.lead import conduct
 from confide.parties.vertical.parcels import Post
 from confide.parties.watcher import Watcher
@@ -33,6 +35,7 @@ from confide.sealing.identity import Identity, Roster
 from confide.sealing.streams import digest
 from confide.sealing.sums import BrokenSum, RunKeys, SealedSum
 from confide.values import Vector
+from confide.version import VERSION
 
 DEFAULT_PATIENCE = 60.0
 _FAREWELL_SECONDS = 2.0
@@ -59,6 +62,7 @@ class Lead:
         link: Link,
         *,
         journal: Journal | None = None,
+        receipts: ReceiptBox | None = None,
         watcher: Watcher | None = None,
         patience: float = DEFAULT_PATIENCE,
         seed: int | None = None,
@@ -67,7 +71,8 @@ class Lead:
         self._identity, self._roster, self._proposal = identity, roster, proposal
         self._schedule, self._saved = pipeline.schedule_of(proposal.study), saved
         self._journal, self._watcher = journal or Journal(), watcher or Watcher()
-        self._courier = Courier(roster, link, self._watcher.waiting, patience)
+        self._receipts = receipts or ReceiptBox()
+        self._courier = Courier(roster, link, self._watcher.waiting, patience, self._receipts)
         subject = digest(proposal.digest, roster.fingerprint)
         first_seed = secrets.randbits(63) if seed is None else seed
         journalled, self._run, keys, self._seed = self._journal.once(
@@ -95,7 +100,7 @@ class Lead:
 
     def deliver(self, result: Result) -> None:
         """Give every site that took part the result, which ends their approvals, and forget the run."""
-        letter = self._letter("delivery", Delivery(files=result.files()).to_bytes())
+        letter = self._letter("delivery", Delivery(files=result.files()).to_bytes(), self._accepted)
         may_lose = len(self._accepted) if self._proposal.study.training.min_sites else 0
         collected = self._courier.collect(
             dict.fromkeys(self._accepted, letter), may_lose=may_lose, fine=("ok", "over"), may_refuse=True
@@ -109,14 +114,15 @@ class Lead:
     def abandon(self) -> None:
         """Forget the run, and tell the sites within reach, so that their approvals stop holding budget."""
         self._journal.destroy()
-        letters = dict.fromkeys(self._proposal.sites, self._letter("delivery", Delivery(files={}).to_bytes()))
+        sites = self._proposal.sites
+        letters = dict.fromkeys(sites, self._letter("delivery", Delivery(files={}).to_bytes(), sites))
         courier = replace(self._courier, on_wait=lambda reasons: None, patience=_FAREWELL_SECONDS)
         with suppress(ConfideError):
             courier.collect(letters, may_lose=len(letters))
 
     def _study(self) -> Result:
-        nonces, absent = self._journal.once(self._offer)
-        self._cohort, self._accepted = dict(nonces), tuple(nonces)
+        greetings, absent = self._journal.once(self._offer)
+        self._cohort, self._accepted = dict(greetings), tuple(greetings)
         self._leave_out(absent)
         if self._proposal.study.vertical:
             post = Post(self._identity, self._roster, self._proposal, self._cohort)
@@ -131,15 +137,32 @@ class Lead:
         offer = Offer(
             roster=self._roster.fingerprint, run=self._run, proposal=self._proposal, keys=self._keys
         )
+        cards = {site: self._roster.sites[site] for site in self._proposal.sites}
         letters = {
-            site: offer.letter(self._identity, self._roster.sites[site]) for site in self._proposal.sites
+            site: offer.but(receipts=self._receipts.of(card)).letter(self._identity, card)
+            for site, card in cards.items()
         }
         collected = self._courier.collect(
             letters,
             may_lose=self._dispensable(len(letters)),
-            on_answer=lambda site: self._watcher.announced(f"{site} is online and has approved."),
+            on_answer=lambda site: self._watcher.announced(
+                f"{site} is online and has approved. It runs Confide {VERSION}."
+            ),
         )
+        self._check_schedules(collected.contents)
         return collected.contents, collected.absent
+
+    def _check_schedules(self, greetings: Mapping[str, bytes]) -> None:
+        """Say so before anything is spent. Otherwise the first total would fail its check."""
+        own = schedule_digest(self._proposal.study)
+        for site, greeting in greetings.items():
+            with suppress(ValueError):
+                if Greeting.from_bytes(greeting).schedule == own:
+                    continue
+            raise RunError(
+                f"{site} works out other releases or other noise for this study than the lead does. Install the "
+                "same Confide and the same plugins everywhere, then run the study again with --restart."
+            )
 
     def _total(self, ask: Ask, batches: int) -> Total:
         """Ask until a whole cohort has answered. A step that a site missed is a new release, from the spares."""
@@ -196,7 +219,7 @@ class Lead:
         cards = [self._roster.sites[site] for site in cohort]
         sealed = SealedSum(self._keys, identifier, cards, ask.query.size(terms.study), ask.query.grid(terms))
         noise = ask.query.site_noise(terms) * math.sqrt(len(cohort))
-        return _Request(self._letter("request", request), sealed, noise)
+        return _Request(self._letter("request", request, cohort), sealed, noise)
 
     def _sum(self, request: _Request, may_lose: int) -> tuple[Vector, dict[str, str]]:
         letters = dict.fromkeys((card.name for card in request.sealed.cohort), request.letter)
@@ -221,11 +244,12 @@ class Lead:
             ) from None
 
     def _relay(self, calls: Mapping[str, bytes]) -> dict[str, bytes]:
-        letters = {site: self._letter("vertical", call) for site, call in calls.items()}
+        letters = {site: self._letter("vertical", call, [site]) for site, call in calls.items()}
         return self._journal.once(lambda: self._courier.collect(letters, may_lose=0).contents)
 
-    def _letter(self, kind: LetterKind, content: bytes) -> bytes:
-        return private_letter(self._identity, kind, self._run, self._keys, content)
+    def _letter(self, kind: LetterKind, content: bytes, sites: Iterable[str]) -> bytes:
+        receipts = {site: self._receipts.of(self._roster.sites[site]).short for site in sites}
+        return private_letter(self._identity, kind, self._run, self._keys, content, receipts)
 
     def _dispensable(self, sites: int) -> int:
         return max(0, sites - (self._proposal.study.training.min_sites or sites))

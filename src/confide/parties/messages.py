@@ -4,9 +4,11 @@ The lead writes a signed `Letter` to the sites. The hub carries it as a `Job`, c
 adds the uploads, and gives the lead a `Harvest`.
 """
 
+import hashlib
 import os
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import Field, field_validator
@@ -18,17 +20,21 @@ from confide.sealing.sums import RunKeys
 from confide.study import Study, parse_study
 from confide.study.documents import MAX_DOCUMENT_BYTES, parse_json
 from confide.values import Value
+from confide.version import VERSION
 
-PROTOCOL = 1
+PROTOCOL = 2
 MAX_MESSAGE_BYTES = 256 * 2**20
 V = TypeVar("V", bound=Value)
+Version = Annotated[str, Field(pattern=r"^[0-9a-z.+]{1,40}$")]
 
 # All that leaves a site when it does not answer. None of them depends on a record.
 REASONS = {
     "pending": "its steward has not approved this study yet",
     "refused": "its steward refused this study",
     "revoked": "its steward revoked the approval",
-    "version": "it speaks another version of the protocol; install the same version of Confide everywhere",
+    "version": "it runs another version of Confide; install the same version everywhere",
+    "lapsed": "its approval lapsed when its Confide changed; what was released stays charged",
+    "ledger": "its ledger is damaged or was rolled back, and its steward must reconcile it",
     "malformed": "it received a truncated or malformed message",
     "oversized": f"a message was over the limit of {MAX_MESSAGE_BYTES // 2**20} MB",
     "signature": "the message was not signed by the lead of its roster",
@@ -44,7 +50,7 @@ REASONS = {
     "cap": "the study would take it past its cap on privacy loss",
     "unknown run": "it has no approval for this run; a second run needs a new approval",
     "over": "this run is over there, so it takes the request for a replay",
-    "altered": "the run's keys, nonce or sampling rate are not those that it started with",
+    "altered": "the run's keys, greetings or sampling rate are not those that it started with",
     "cohort": "the request names other sites than were approved",
     "query": "the approved study has no such query",
     "spent": "it has made every release of this kind that the approval allows",
@@ -106,25 +112,39 @@ class Proposal(Value):
     def study(self) -> Study:
         return parse_study(parse_json(self.document.encode()))
 
+    @property
+    def study_digest(self) -> str:
+        """`study.digest`, without parsing the study."""
+        return hashlib.sha256(self.document.encode()).hexdigest()
+
     @cached_property
     def digest(self) -> bytes:
         return digest(self.document, *self.sites)
 
 
+class Receipts(Value):
+    """A site's proof of how far its ledger had come, which only it can read. The `long` one lists withdrawals."""
+
+    short: bytes = Field(default=b"", max_length=1000)
+    long: bytes = Field(default=b"", max_length=10_000)
+
+
 class Offer(Value):
-    """Opens a run. It is sealed to one site."""
+    """Opens a run. It is sealed to one site, and hands back the latest receipts that the site gave."""
 
     roster: bytes
     run: bytes = Field(min_length=16, max_length=16)
     proposal: Proposal
     keys: RunKeys
+    receipts: Receipts = Receipts()
+    version: Version = VERSION
 
     def letter(self, lead: Identity, site: Card) -> bytes:
         return Signed.by(lead, "offer", site.seal(self.to_bytes())).to_bytes()
 
 
 class Request(Value):
-    """`cohort` maps each site that must answer to its nonce. `step` tells apart equal queries."""
+    """`cohort` maps each site that must answer to its greeting. `step` tells apart equal queries."""
 
     proposal: bytes
     step: int
@@ -143,16 +163,18 @@ class Delivery(Value):
 
 
 class Private(Value):
-    """A request or a delivery, which only the run's sites can read."""
+    """A request or a delivery, which only the run's sites can read, with the short receipt that each last gave."""
 
     run: bytes
     nonce: bytes
     content: bytes
+    receipts: dict[str, bytes]
 
     @classmethod
-    def hide(cls, run: bytes, keys: RunKeys, content: bytes) -> Self:
+    def hide(cls, run: bytes, keys: RunKeys, content: bytes, receipts: Mapping[str, bytes] = {}) -> Self:
         nonce = os.urandom(12)
-        return cls(run=run, nonce=nonce, content=_cipher(keys).encrypt(nonce, content, run))
+        hidden = _cipher(keys).encrypt(nonce, content, run)
+        return cls(run=run, nonce=nonce, content=hidden, receipts=dict(receipts))
 
     def reveal(self, keys: RunKeys) -> bytes:
         return _cipher(keys).decrypt(self.nonce, self.content, self.run)
@@ -166,11 +188,13 @@ LetterKind = Literal["offer", "request", "vertical", "delivery"]
 
 
 class Note(Value):
-    """A site's word on one letter: "ok" or a key of REASONS, with its nonce or the digest of its upload."""
+    """A site's word on one letter: "ok" or a key of REASONS, with its greeting or the digest of its upload."""
 
     letter: bytes
     code: str
     content: bytes = b""
+    receipts: Receipts = Receipts()
+    version: Version = VERSION
 
 
 class Reply(Value):
@@ -205,6 +229,7 @@ class Harvest(Value):
     online: tuple[str, ...] = ()
     total: Blocks = ()
     held: tuple[str, ...] = ()
+    version: Version = VERSION
 
 
 def read_note(signed: Signed, site: Card, letter_digest: bytes) -> Note:
@@ -222,5 +247,12 @@ def read_note(signed: Signed, site: Card, letter_digest: bytes) -> Note:
     return note
 
 
-def private_letter(lead: Identity, kind: LetterKind, run: bytes, keys: RunKeys, content: bytes) -> bytes:
-    return Signed.by(lead, kind, Private.hide(run, keys, content).to_bytes()).to_bytes()
+def private_letter(
+    lead: Identity,
+    kind: LetterKind,
+    run: bytes,
+    keys: RunKeys,
+    content: bytes,
+    receipts: Mapping[str, bytes] = {},
+) -> bytes:
+    return Signed.by(lead, kind, Private.hide(run, keys, content, receipts).to_bytes()).to_bytes()

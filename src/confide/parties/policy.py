@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
+from confide.parties.ledger import Approval
 from confide.parties.messages import Proposal, Refusal
 from confide.privacy import accounting
 from confide.study import Study
@@ -19,7 +20,10 @@ def sites_needed(study: Study) -> int:
 
 
 class Policy(Section):
-    """`patient` is the column that names a person. (ε, δ) caps all studies together."""
+    """`patient` is the column that names a person. (ε, δ) caps all studies together.
+
+    `exact_studies` holds digests, since a lead can give any study any name.
+    """
 
     format: Literal[1] = 1
     patient: Name | None = None
@@ -38,7 +42,7 @@ class Policy(Section):
         return self
 
     def limits(self, study: Study) -> bool:
-        """Whether the study counts against the cap. An exact one has no ε, and is allowed by name instead."""
+        """Whether the study counts against the cap. An exact one has no ε, and is allowed by its digest."""
         return not study.privacy.exact
 
     def fewest_sites(self, study: Study) -> int:
@@ -71,8 +75,10 @@ class Policy(Section):
             if study.vertical.sites.keys() != set(proposal.sites):
                 raise Refusal("cohort", "its sites are not those under [vertical.sites]")
             return
-        if study.privacy.exact and study.name not in self.exact_studies:
-            raise Refusal("exact", f"`{study.name}` adds no noise, and the policy does not allow it by name")
+        if study.privacy.exact and study.digest not in self.exact_studies:
+            raise Refusal(
+                "exact", f"`{study.name}` adds no noise, and `exact_studies` lacks its digest, {study.digest}"
+            )
         if len(proposal.sites) < (fewest := self.fewest_sites(study)):
             raise Refusal("few sites", f"the study has {len(proposal.sites)} sites, and needs {fewest}")
         if (
@@ -88,8 +94,22 @@ class Policy(Section):
                 f"and this site's policy for {self.colluding_sites}",
             )
 
+    def check_unused(self, proposal: Proposal, exact_studies: Iterable[Approval]) -> None:
+        """An exact study is allowed once. Nothing limits what its totals show when it is run again and again."""
+        for earlier in exact_studies:
+            if earlier.study_digest == proposal.study.digest:
+                raise Refusal(
+                    "exact",
+                    f"an exact study is allowed once, and this one was approved as study {earlier.id}. "
+                    "To run it again, the lead gives it a new name, and you allow its new digest",
+                )
+
+    @property
+    def cap(self) -> accounting.Cap:
+        return accounting.Cap(self.epsilon, self.delta)
+
     def check_cap(self, studies: Iterable[accounting.Spending]) -> None:
-        if (total := accounting.lifetime_epsilon(studies, self.delta)) > self.epsilon:
+        if (total := self.cap.used(studies)) > self.epsilon:
             raise Refusal(
                 "cap", f"all studies together would cost ε = {total:.2f}, over the cap of {self.epsilon:g}"
             )

@@ -4,81 +4,105 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from cryptography.exceptions import InvalidTag
 
 from confide.errors import ConfideError
 from confide.methods.personal import personalise
 from confide.methods.pipeline import schedule_of
-from confide.parties import consent, messages
+from confide.parties import messages
 from confide.parties.gate import Gate
-from confide.parties.ledger import Approval, Ledger, State
-from confide.parties.messages import Delivery, Note, Offer, Private, Proposal, Refusal, Reply, Signed, parsed
+from confide.parties.greeting import greet, schedule_digest
+from confide.parties.ledger import Approval, Ledger
+from confide.parties.ledger.history import State, plain_spending
+from confide.parties.ledger.ledger import RolledBack, Session
+from confide.parties.messages import (
+    Delivery,
+    Note,
+    Offer,
+    Private,
+    Proposal,
+    Receipts,
+    Refusal,
+    Reply,
+    Signed,
+    parsed,
+)
+from confide.parties.storage import Damaged
 from confide.parties.vault import Vault
 from confide.parties.vertical import gate as vertical
 from confide.privacy.randomness import Randomness
-from confide.records.parts import split
 from confide.records.records import Records
 from confide.results.personal import Personal
 from confide.results.result import Result
 from confide.sealing.ckks import Blocks
 from confide.sealing.identity import Identity, Roster
 from confide.sealing.streams import digest
-from confide.sealing.sums import RunKeys
 from confide.study import Study
+from confide.version import VERSION
 from confide.wording import escaped
 
 MAX_PENDING = 100
+# The receipt that the lead keeps has room for this many of the latest withdrawals.
+WITHDRAWALS_IN_A_RECEIPT = 1000
 _LONGEST_DETAIL = 1000
 log = logging.getLogger("confide.site")
+
+# Gives the records that a study may use, and what to record with its approval.
+Screen = Callable[[Records], tuple[Records, dict[str, Any]]]
 
 
 @dataclass
 class Site:
+    """Only a simulation gives `random`."""
+
     identity: Identity
     roster: Roster
     ledger: Ledger
     vault: Vault
     split_key: bytes
-    random: Randomness = field(default_factory=Randomness)
-    _gate: tuple[Approval, Gate] | None = field(default=None, init=False, repr=False)
+    random: Randomness | None = None
+    _gate: Gate | None = field(default=None, init=False, repr=False)
 
     def handle(self, letter: bytes) -> bytes:
         """The reply to any bytes. A failure leaves as a fixed code, and its details stay in the log."""
-        code, content, upload = "ok", b"", Blocks()
+        code, content, upload, receipts = "ok", b"", Blocks(), Receipts()
         try:
             signed = self._open(letter)
-            if signed.kind == "offer":
-                content = self._consider(self._unseal(signed))
-            elif signed.kind == "request":
-                gate, request = self._reveal(signed)
-                upload = gate.answer(request, self.vault.policy())
-                content = digest(*upload)
-            elif signed.kind == "vertical":
-                content = vertical.answer(*self._reveal(signed), self.vault, self.split_key)
-            elif signed.kind == "delivery":
-                self._receive(signed)
-            else:
-                raise Refusal("malformed")
+            said, sealed = self._answer(signed)
+            long = (
+                self.ledger.receipt(WITHDRAWALS_IN_A_RECEIPT) if signed.kind in ("offer", "delivery") else b""
+            )
+            content, upload, receipts = said, sealed, Receipts(short=self.ledger.receipt(), long=long)
         except Refusal as refusal:
             code = refusal.code
-            if code in ("revoked", "over"):
+            if code in ("revoked", "over", "lapsed"):
                 self._gate = None
             # The detail may quote the lead, and reaches the steward's terminal.
             detail = escaped(str(refusal)[:_LONGEST_DETAIL])[:_LONGEST_DETAIL]
             log.log(logging.DEBUG if code == "pending" else logging.WARNING, "Not answered: %s.", detail)
+        except (Damaged, RolledBack) as fault:
+            code = "ledger"
+            log.error("Not answered: %s", fault)
         except Exception:
             code = "failed"
             log.exception("A message could not be handled.")
-        note = Note(letter=digest(letter), code=code, content=content)
+        note = Note(letter=digest(letter), code=code, content=content, receipts=receipts)
         return Reply(note=Signed.by(self.identity, "note", note.to_bytes()), upload=upload).to_bytes()
 
-    def approve(self, proposal: Proposal, read: Callable[[], Records]) -> int:
-        """Check the policy, then read and fix the records, and set the budget aside. Only the steward sees faults."""
+    def approve(
+        self, proposal: Proposal, read: Callable[[], Records], screen: Screen = lambda records: (records, {})
+    ) -> int:
+        """Check the policy, then read and fix the records, and set the budget aside. Only the steward sees faults.
+
+        `screen` runs while nobody else can write to the ledger.
+        """
         policy, study = self.vault.policy(), proposal.study
         try:
             self._check_sites(proposal)
             policy.check(proposal)
+            policy.check_unused(proposal, self.ledger.history.exact_studies)
             schedule = schedule_of(study)
             spending = (
                 schedule.dearest() if policy.limits(study) and schedule.charges(self.identity.name) else {}
@@ -87,16 +111,25 @@ class Site:
                 vertical.check_ready(study, self.vault)
             records = read()
             with self.ledger.transaction():
+                self.ledger.check_whole()
                 approval = self._unspent(proposal) or self.ledger.propose(proposal, self.roster.lead.name)
                 if approval.state == "approved":
                     raise ConfideError(f"`{study.name}` is approved already, and has not started.")
+                policy.check_unused(proposal, self.ledger.history.exact_studies)
+                records, details = screen(records)
                 self.ledger.decide(
-                    approval.id, "approved", epsilon=str(study.privacy.epsilon), delta=study.privacy.delta
+                    approval.id,
+                    "approved",
+                    epsilon=str(study.privacy.epsilon),
+                    delta=study.privacy.delta,
+                    version=VERSION,
+                    schedule=schedule_digest(study),
+                    reserved=plain_spending(spending),
+                    **details,
                 )
                 if spending:
-                    self.ledger.reserve(approval.id, spending)
-                    policy.check_cap(self.ledger.commitments().values())
-                self.vault.fix_records(approval.id, consent.without(records, self.ledger.withdrawn()))
+                    policy.check_cap(self.ledger.history.commitments())
+                self.vault.fix_records(approval.id, records)
         except Refusal as refusal:
             raise ConfideError(f"`{study.name}` cannot be approved: {refusal}.") from None
         return approval.id
@@ -106,6 +139,21 @@ class Site:
         self.ledger.decide(approval, state, **details)
         self.vault.drop_records(approval)
 
+    def _answer(self, signed: Signed) -> tuple[bytes, Blocks]:
+        """The content of the note, and the upload."""
+        if signed.kind == "offer":
+            return self._consider(self._unseal(signed)), ()
+        if signed.kind not in ("request", "vertical", "delivery"):
+            raise Refusal("malformed")
+        gate, content = self._reveal(signed)
+        if signed.kind == "request":
+            upload = gate.answer(content)
+            return digest(*upload), upload
+        if signed.kind == "vertical":
+            return vertical.answer(gate, content), ()
+        self._receive(gate, content)
+        return b"", ()
+
     def _open(self, letter: bytes) -> Signed:
         if len(letter) > messages.MAX_MESSAGE_BYTES:
             raise Refusal("oversized")
@@ -113,7 +161,7 @@ class Site:
         if not signed.is_from(self.roster.lead):
             raise Refusal("signature")
         if signed.protocol != messages.PROTOCOL:
-            raise Refusal("version")
+            raise Refusal("version", f"this site runs Confide {VERSION}, and the lead another version")
         return signed
 
     def _unseal(self, signed: Signed) -> Offer:
@@ -123,10 +171,13 @@ class Site:
             raise Refusal("roster") from None
 
     def _consider(self, offer: Offer) -> bytes:
-        """This site's nonce for the run, once the steward has approved. One approval is tied to one run."""
+        """This site's greeting for the run, once the steward has approved. One approval is tied to one run."""
         proposal, keys = offer.proposal, offer.keys.to_bytes()
+        if offer.version != VERSION:
+            raise Refusal("version", f"this site runs Confide {VERSION}, and the lead {offer.version}")
         if offer.roster != self.roster.fingerprint:
             raise Refusal("roster")
+        self.ledger.compare((offer.receipts.short, offer.receipts.long))
         self._check_sites(proposal)
         try:
             schedule_of(proposal.study)
@@ -138,30 +189,33 @@ class Site:
         except ValueError:
             raise Refusal("malformed") from None
         with self.ledger.transaction():
-            approval = next(iter(self.ledger.approvals(run=offer.run)), None) or self._tie(offer)
-            if approval.proposal != proposal.to_bytes() or approval.keys not in (None, keys):
+            approval, session = self.ledger.tied(offer.run)
+            approval = approval or self._tie(offer)
+            if approval.document != proposal.to_bytes() or (session and session.keys != keys):
                 raise Refusal("altered")
-            nonce = approval.nonce or os.urandom(16)
-            if approval.state == "approved" and approval.keys is None:
-                self.ledger.update(approval.id, roster=offer.roster, keys=keys, nonce=nonce)
+            if approval.state == "approved" and not session:
+                greeting = greet(self.ledger, self.identity.name, proposal)
+                session = Session(roster=offer.roster, keys=keys, greeting=greeting, secret=os.urandom(32))
+                self.ledger.tie(approval.id, offer.run, session)
         if approval.state in ("pending", "approved"):
             self.vault.policy().check(proposal)
-        approval.check_open()
-        return nonce
+        self._check_still_approved(approval)
+        assert session, "an open approval has been given one above"
+        return session.greeting
 
     def _tie(self, offer: Offer) -> Approval:
         approval = self._unspent(offer.proposal)
         if approval is None:
             if len(self.ledger.approvals(state="pending")) >= MAX_PENDING:
                 raise Refusal("busy")
-            approval = self.ledger.propose(offer.proposal, self.roster.lead.name)
-        self.ledger.update(approval.id, run=offer.run, keys=None, nonce=None)
-        return self.ledger.approvals(id=approval.id)[0]
+            approval = self.ledger.propose(offer.proposal, self.roster.lead.name, offer.version)
+        self.ledger.tie(approval.id, offer.run)
+        return approval
 
     def _unspent(self, proposal: Proposal) -> Approval | None:
         """This proposal's latest entry, if nothing was released under it and it has not ended."""
-        for approval in self.ledger.approvals(digest=proposal.digest)[-1:]:
-            if approval.state in ("pending", "approved", "refused") and not self.ledger.releases(approval.id):
+        for approval in self.ledger.approvals(document=proposal.to_bytes())[-1:]:
+            if approval.state in ("pending", "approved", "refused") and not approval.releases:
                 return approval
         return None
 
@@ -171,35 +225,41 @@ class Site:
                 "cohort", "the study names a site that is not on the roster, or leaves this one out"
             )
 
+    def _check_still_approved(self, approval: Approval) -> None:
+        """The steward approved a schedule. If this installation derives another, the approval lapses."""
+        approval.check_open()
+        if (approval.version, approval.schedule) != (VERSION, schedule_digest(approval.proposal.study)):
+            self.close(approval.id, "lapsed", approved_under=approval.version)
+            raise Refusal("lapsed")
+
     def _reveal(self, signed: Signed) -> tuple[Gate, bytes]:
         private = parsed(Private, signed.body)
-        approval = next(iter(self.ledger.approvals(run=private.run)), None)
+        self.ledger.compare([private.receipts.get(self.identity.name, b"")])
+        approval, session = self.ledger.tied(private.run)
         if approval is None:
             raise Refusal("unknown run")
         approval.check_open()
-        if approval.keys is None:
+        if session is None:
             raise Refusal("unknown run")
-        if self._gate is None or (self._gate[0].id, self._gate[0].keys) != (approval.id, approval.keys):
-            proposal, keys = Proposal.from_bytes(approval.proposal), RunKeys.from_bytes(approval.keys)
-            gate = Gate(
+        if self._gate is None or (self._gate.approval, self._gate.session) != (approval.id, session):
+            self._check_still_approved(approval)
+            self._gate = Gate(
                 self.identity,
                 self.roster,
                 self.ledger,
+                self.vault,
+                self.split_key,
                 approval.id,
-                proposal,
-                keys,
-                lambda: split(proposal.study, self.vault.records(approval.id), self.split_key),
+                session,
                 self.random,
             )
-            self._gate = approval, gate
         try:
-            return self._gate[1], private.reveal(self._gate[1].keys)
+            return self._gate, private.reveal(self._gate.keys)
         except (InvalidTag, ValueError):
             raise Refusal("altered") from None
 
-    def _receive(self, signed: Signed) -> None:
+    def _receive(self, gate: Gate, content: bytes) -> None:
         """Keep the model and the metrics. The report is made here: a page from the lead could carry code."""
-        gate, content = self._reveal(signed)
 
         def approved(study: Study) -> None:
             if study not in gate.proposal.study.variants:
@@ -211,7 +271,7 @@ class Site:
             except ConfideError as error:
                 raise Refusal("malformed", str(error)) from None
             personal = self._personalise(gate, result) if result.study.training.personal else None
-            self.ledger.approvals(id=gate.approval)[0].check_open()
+            self.ledger.approval(gate.approval).check_open()
             self.vault.keep_result(gate.approval, result, personal)
             self.close(gate.approval, "finished")
         elif self.ledger.releases(gate.approval):
@@ -221,7 +281,8 @@ class Site:
     def _personalise(self, gate: Gate, result: Result) -> Personal | None:
         """The reply is the same whatever happens here, since a failure could depend on the records."""
         try:
-            return personalise(self.identity.name, result.model, gate.load_parts(), self.random.fork())
+            random = self.random.fork() if self.random else Randomness()
+            return personalise(self.identity.name, result.model, gate.parts(), random)
         except Exception:
             log.exception("The personal layers could not be fitted, so this site has the shared model only.")
             return None

@@ -1,4 +1,4 @@
-"""The databases of the parties: private, versioned, and on disk before a write returns."""
+"""The databases of the parties: private, versioned, and whole in one file before a write returns."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -8,58 +8,88 @@ from typing import Any
 
 from confide.errors import ConfideError
 
+# These say nothing against the file's content.
+_PASSING_FAULTS = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_READONLY,
+)
+# A write-ahead log would hold committed changes in a second file, whose loss nothing would notice.
+_SETTINGS = ("journal_mode = DELETE", "synchronous = EXTRA", "secure_delete = ON")
 
-class _Database(sqlite3.Connection):
-    """Damage, or a full disk, can show at any statement."""
 
-    path: Path | None
-    mend: str
+class Damaged(ConfideError):
+    """A database that does not hold what was written to it."""
 
-    def execute(self, statement: str, parameters: Any = (), /) -> sqlite3.Cursor:
+
+class Database:
+    """Opens the file, and creates it if need be. Without a path it lives in memory, for a simulation.
+
+    `mend` tells the user what to do if it is damaged, which can show at any statement.
+    """
+
+    def __init__(self, path: Path | None, *, mend: str) -> None:
+        self.path, self._mend = path, mend
+        # Closing any other descriptor of an open database would drop this process's locks on it.
+        if path and not path.exists():
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            path.touch(mode=0o600)
         try:
-            return super().execute(statement, parameters)
+            self.connection = sqlite3.connect(
+                path or ":memory:", isolation_level=None, timeout=60, check_same_thread=False
+            )
+        except sqlite3.DatabaseError:
+            raise ConfideError(f"{path}: cannot be opened. Check that it is a file, and is yours.") from None
+        try:
+            for setting in _SETTINGS:
+                self.execute(f"PRAGMA {setting}")
+        except ConfideError:
+            self.close()
+            raise
+
+    def execute(self, statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
+        try:
+            return self.connection.execute(statement, parameters).fetchall()
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-            raise ConfideError(f"{self.path}: cannot be used ({error}). {self.mend}") from None
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _PASSING_FAULTS:
+                raise ConfideError(
+                    f"{self.path}: cannot be used ({error}). Check that the disk has room and can be written, "
+                    "and that no other version of Confide is running."
+                ) from None
+            raise self.damaged(f"it is damaged ({error})") from None
 
+    def damaged(self, how: str) -> Damaged:
+        return Damaged(f"{self.path}: {how}. {self._mend}")
 
-def open_database(
-    path: Path | None, *, version: int, tables: str, mend: str = "Free some disk space, or restore it."
-) -> sqlite3.Connection:
-    """Open or create the file. Without a path the database lives in memory, for a simulation."""
-    # Closing any other descriptor of an open database would drop this process's locks on it.
-    if path and not path.exists():
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        path.touch(mode=0o600)
-    try:
-        database = sqlite3.connect(
-            path or ":memory:", isolation_level=None, timeout=60, check_same_thread=False, factory=_Database
-        )
-    except sqlite3.DatabaseError:
-        raise ConfideError(f"{path}: cannot be opened. Check that it is a file, and is yours.") from None
-    database.row_factory, database.path, database.mend = sqlite3.Row, path, mend
-    try:
-        for setting in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
-            database.execute(f"PRAGMA {setting}")
-        with transaction(database):
-            found = database.execute("PRAGMA user_version").fetchone()[0]
-            if found not in (0, version):
-                raise ConfideError(f"{path}: stored in format {found}. Upgrade Confide to open it.")
-            if found == 0:
-                for table in tables.split(";"):
-                    database.execute(table)
-                database.execute(f"PRAGMA user_version = {version}")
-    except ConfideError:
-        database.close()
-        raise
-    return database
+    def format(self, newest: int) -> int:
+        """The version of the stored format, which is 0 in an empty database."""
+        ((found,),) = self.execute("PRAGMA user_version")
+        if not 0 <= found <= newest:
+            raise ConfideError(f"{self.path}: stored in format {found}. Upgrade Confide to open it.")
+        return int(found)
 
+    def define(self, statements: str, version: int) -> None:
+        """Run these statements, after which the database is in this version of its format."""
+        with self.transaction():
+            for statement in (*statements.split(";"), f"PRAGMA user_version = {version}"):
+                self.execute(statement)
 
-@contextmanager
-def transaction(database: sqlite3.Connection) -> Iterator[None]:
-    """All or nothing, and no other process writes in between. An inner one joins the outer."""
-    if database.in_transaction:
-        yield
-        return
-    database.execute("BEGIN IMMEDIATE")
-    with database:
-        yield
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing, and no other process writes in between. An inner one joins the outer."""
+        if self.connection.in_transaction:
+            yield
+            return
+        self.execute("BEGIN IMMEDIATE")
+        try:
+            yield
+            self.execute("COMMIT")
+        finally:
+            self.connection.rollback()
+
+    def close(self) -> None:
+        self.connection.close()

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import dp_accounting as dp
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import brentq
 
 Event: TypeAlias = dp.DpEvent
@@ -20,6 +23,7 @@ _STORED = (
     dp.RandomizedResponseDpEvent,
 )
 FREE: Event = dp.NoOpDpEvent()
+_ORDERS = tuple(map(float, dp.rdp.RdpAccountant().orders))
 
 
 def gaussian(noise_multiplier: float, *, rate: float = 1.0, steps: int = 1) -> Event:
@@ -70,27 +74,73 @@ def study_epsilon(spending: Spending, delta: float, budget: float) -> float:
     return max((_epsilon(events, delta, budget) for events in spending.values()), default=0.0)
 
 
-def lifetime_epsilon(studies: Iterable[Spending], delta: float) -> float:
-    """The ε of studies chosen one after another, by RDP, each at the cost of its dearest part."""
-    total, orders = None, dp.rdp.RdpAccountant().orders
+@dataclass(frozen=True)
+class Cap:
+    """A bound on what studies cost a patient together, when each is chosen in the light of those before.
+
+    It is a Rényi filter (Feldman and Zrnic, 2021), which holds only at an order that is fixed before the
+    studies are chosen. So the order follows from the cap alone. A study costs what its costliest part does.
+    """
+
+    epsilon: float
+    delta: float
+
+    @property
+    def order(self) -> float:
+        """The order at which the most Gaussian releases fit under the cap."""
+        return _best_order(self.epsilon, self.delta)
+
+    def rho(self, studies: Iterable[Spending]) -> float:
+        """The studies' Rényi divergence at the cap's order, over that order. For one Gaussian it is 1/(2σ²)."""
+        return float(_divergences(studies, (self.order,))[0]) / self.order
+
+    def used(self, studies: Iterable[Spending]) -> float:
+        """The studies' ε, which is within the cap exactly when the filter admits them.
+
+        It is that of one Gaussian release with the same `rho`, or their own at its best order if that is more.
+        """
+        studies = list(studies)
+        curves = self.rho(studies) * np.array(_ORDERS), _divergences(studies, _ORDERS)
+        return max(float(dp.rdp.compute_epsilon(_ORDERS, curve, self.delta)[0]) for curve in curves)
+
+
+def gaussian_of(rho: float) -> Event:
+    """The Gaussian release that has this `Cap.rho` at every order."""
+    return gaussian((2 * rho) ** -0.5)
+
+
+@cache
+def _best_order(epsilon: float, delta: float) -> float:
+    def at(rho: float) -> Any:
+        return dp.rdp.compute_epsilon(_ORDERS, rho * np.array(_ORDERS), delta)
+
+    return float(at(brentq(lambda rho: at(rho)[0] - epsilon, 0, epsilon + 1))[1])
+
+
+def _divergences(studies: Iterable[Spending], orders: tuple[float, ...]) -> NDArray[np.float64]:
+    total = np.zeros(len(orders))
     for spending in filter(None, studies):
-        curves = [
-            dp.rdp.RdpAccountant(neighboring_relation=_neighbours(part))
-            .compose(dp.ComposedDpEvent(list(part)))
-            .rdp
-            for part in spending.values()
-        ]
-        total = np.max(curves, axis=0) + (0 if total is None else total)
-    return 0.0 if total is None else float(dp.rdp.compute_epsilon(orders, total, delta)[0])
+        total += np.max([_divergence(tuple(events), orders) for events in spending.values()], axis=0)
+    return total
+
+
+@lru_cache(maxsize=4096)
+def _divergence(events: tuple[Event, ...], orders: tuple[float, ...]) -> Any:
+    accountant = dp.rdp.RdpAccountant(orders, _neighbours(events))
+    return accountant.compose(dp.ComposedDpEvent(list(events))).rdp
 
 
 def _epsilon(events: Sequence[Event], delta: float, budget: float) -> float:
-    if any(isinstance(_inner(event), dp.NonPrivateDpEvent) for event in events):
+    if not all(map(is_private, events)):
         return math.inf
     if not all(isinstance(_inner(event), dp.GaussianDpEvent) for event in events):
         return _by_pld(events, delta, budget)
     precision = sum(map(_precision, events))
     return float(dp.get_epsilon_gaussian(precision**-0.5, delta)) if precision else 0.0
+
+
+def is_private(event: Event) -> bool:
+    return not isinstance(_inner(event), dp.NonPrivateDpEvent)
 
 
 def _inner(event: Event) -> Event:

@@ -78,8 +78,10 @@ class Query(Value):
 def grid_for(noise: float, per_patient: float) -> Grid:
     if noise == 0:
         return EXACT_GRID
-    step = noise / 16
-    return Grid(step, wide=step * 2**31 < per_patient * _PATIENTS_IN_A_WORD)
+    # The parties must agree on it exactly, and two computers may differ in the last bits of the noise.
+    stated = float(f"{noise:.4g}")
+    step = stated / 16
+    return Grid(step, wide=step * 2**31 < per_patient * _PATIENTS_IN_A_WORD, noise=stated)
 
 
 def patients_by_group(patient: NDArray[np.intp], group: NDArray[np.intp], groups: int) -> NDArray[np.intp]:

@@ -1,13 +1,13 @@
 """Sealing one site's vector, and opening the sum of a whole cohort's.
 
 A site rounds its vector to a public grid, appends a keyed check, adds pairwise masks and encrypts. The masks
-cancel only when every site of the cohort answered the same request under the same keys, so the key opens
-the total and nothing less. The check tells that total from any other bytes.
+cancel only when every site of the cohort answered the same request under the same keys and on the same
+grid, so the key opens the total and nothing less. The check tells that total from any other bytes.
 """
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from pydantic import Field
 from confide.sealing import ckks
 from confide.sealing.identity import Card, Identity
 from confide.sealing.streams import Keystream, derive, digest
-from confide.values import Value, Vector
+from confide.values import Value, Vector, pack
 
 # 500 sites at the first limit still sum inside 64 bits. The lead refuses a total past the second.
 _SITE_LIMIT, _TOTAL_LIMIT = 2.0**54, 2**56
@@ -49,10 +49,14 @@ class RunKeys(Value):
 
 @dataclass(frozen=True)
 class Grid:
-    """Values travel as multiples of `step`, in one 32-bit word each or, if `wide`, in two."""
+    """Values travel as multiples of `step`, in one 32-bit word each or, if `wide`, in two.
+
+    `noise` is the standard deviation that each site says it has added to them.
+    """
 
     step: float
     wide: bool = False
+    noise: float = 0.0
 
     @property
     def ring(self) -> np.dtype[Any]:
@@ -104,7 +108,8 @@ class SealedSum:
     @cached_property
     def _context(self) -> bytes:
         # With both keys in it, a lead that deals the sites different keys gets masks that never cancel.
-        return digest(self.request, self.keys.fingerprint)
+        # With the size and the grid, so does a site that works them out otherwise, and the check then fails.
+        return digest(self.request, self.keys.fingerprint, pack((self.size, *astuple(self.grid))))
 
     def _tags(self, integers: NDArray[np.int64], *, terms: int) -> NDArray[np.uint64]:
         """Secret inner products mod 2⁶⁴, plus a secret constant for each term of the sum."""

@@ -25,6 +25,7 @@ from confide.network.flower import wire
 from confide.network.flower.faults import LinkFault, explain
 from confide.parties.home import Home
 from confide.parties.messages import MAX_MESSAGE_BYTES
+from confide.version import VERSION
 
 log = logging.getLogger("confide.site")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
@@ -142,7 +143,7 @@ def serve(home: Home, handle: Callable[[bytes], bytes], address: str | None = No
         if fault:
             log.warning("%s Trying again.", fault)
         else:
-            log.info("Connected to the hub at %s.", client.hub)
+            log.info("Connected to the hub at %s. This site runs Confide %s.", client.hub, VERSION)
 
     with Client(home, address) as client:
         node = Node(client, home.card.transport, report)

@@ -26,6 +26,7 @@ from confide.network.flower.relay import Relay
 from confide.network.flower.superlink import SuperLink
 from confide.parties.messages import REASONS
 from confide.sealing.identity import Card, Roster
+from confide.version import VERSION
 
 log = logging.getLogger("confide.hub")
 _SWEEP_AFTER_BYTES = 8 * 2**20
@@ -54,7 +55,9 @@ def serve(roster: Roster, listen: Address, key_and_certificate: Path) -> None:
             f"Cannot listen on {listen}: {error.strerror}. Stop what uses that port, or give --listen."
         ) from None
     port.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    log.info("Listening on %s for %d sites and the lead.", listen, len(roster.sites))
+    log.info(
+        "Listening on %s for %d sites and the lead, with Confide %s.", listen, len(roster.sites), VERSION
+    )
     gc.freeze()
     uvicorn.Server(config).run([port])
 

@@ -8,6 +8,7 @@ from confide.parties.vault import Vault
 from confide.parties.vertical import matching
 from confide.parties.vertical.parcels import FOR_LEAD, Call, Outbox, Post
 from confide.parties.vertical.steps import Steps, Turn, saved_part
+from confide.privacy.randomness import Randomness
 from confide.sealing.streams import digest
 from confide.study import Study
 
@@ -18,51 +19,49 @@ def check_ready(study: Study, vault: Vault) -> None:
     saved_part(study, vault.kept)
 
 
-def answer(gate: Gate, content: bytes, vault: Vault, split_key: bytes) -> bytes:
+def answer(gate: Gate, content: bytes) -> bytes:
     """The step's sealed parcels. A refusal depends on the call and the ledger, and never on a record."""
-    call, study, site = parsed(Call, content), gate.proposal.study, gate.identity.name
+    call, study, site, vault = parsed(Call, content), gate.proposal.study, gate.identity.name, gate.vault
     vault.policy().check(gate.proposal)
     if not study.vertical or site not in senders(study, call.step):
         raise Refusal("query")
     if call.cohort.keys() != set(gate.proposal.sites):
         raise Refusal("cohort")
-    post, nonce = Post(gate.identity, gate.roster, gate.proposal, call.cohort), call.cohort[site]
-    gate.open_approval(nonce)
+    gate.admit(call.cohort)
+    post = Post(gate.identity, gate.roster, gate.proposal, call.cohort)
     earlier = list(STEPS)[: list(STEPS).index(call.step)]
     received = {
         sender: post.unwrap(step, sender, call.parcels.get(sender, b""))
         for step in earlier[-1:]
         for sender in senders(study, step)
     }
-    memo = _memo(gate, nonce, earlier[-2]) if len(earlier) >= 2 else b""
-    identifier, to = _identifier(nonce, call.step), readers(study, call.step)
+    memo = _memo(gate, earlier[-2]) if len(earlier) >= 2 else b""
+    identifier, to = _identifier(gate, call.step), readers(study, call.step)
 
     def charge(approval: Approval) -> None:
         part, event = VerticalSchedule(study, {}).cost(call.step)
         gate.ledger.charge(approval.id, call.step, part, event, identifier, to=to or ["the lead"])
 
-    def compute(approval: Approval) -> bytes:
-        records, saved = vault.records(approval.id), saved_part(study, vault.kept)
-        turn = Steps(study, site, records, saved, split_key, gate.random.fork()).take(
-            call.step, received, memo
-        )
+    def compute(random: Randomness) -> bytes:
+        steps = Steps(study, site, gate.records(), saved_part(study, vault.kept), gate.split_key, random)
+        turn = steps.take(call.step, received, memo)
         parcels = {reader: post.wrap(call.step, reader, turn.message) for reader in to or [FOR_LEAD]}
         files = {f"{post.run}.{name}": file for name, file in turn.files.items()}
         return turn.but(message=Outbox(parcels=parcels).to_bytes(), files=files).to_bytes()
 
-    stored = Turn.from_bytes(gate.release(identifier, nonce, charge, compute))
+    inputs = digest(identifier, memo, *received.values())
+    stored = Turn.from_bytes(gate.release(identifier, inputs, charge, compute))
     for name, file in stored.files.items():
         vault.keep(name, file)
     return stored.message
 
 
-def _identifier(nonce: bytes, step: StepName) -> bytes:
+def _identifier(gate: Gate, step: StepName) -> bytes:
     """Nothing that the lead can vary enters it, so no call gets the outcomes flipped afresh."""
-    return digest("vertical", nonce, step)
+    return digest("vertical", gate.session.greeting, step)
 
 
-def _memo(gate: Gate, nonce: bytes, step: StepName) -> bytes:
-    stored = gate.ledger.answer(_identifier(nonce, step))
-    if not stored or not stored.upload:
+def _memo(gate: Gate, step: StepName) -> bytes:
+    if not (stored := gate.ledger.answer(gate.approval, _identifier(gate, step))):
         raise Refusal("query", f"the step `{step}` comes first")
-    return Turn.from_bytes(stored.upload).memo
+    return Turn.from_bytes(stored).memo

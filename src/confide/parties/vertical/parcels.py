@@ -31,7 +31,7 @@ FOR_LEAD = ""
 
 @dataclass(frozen=True)
 class Post:
-    """One party's end of one run. `cohort` has each site's fresh nonce, so no parcel fits another run."""
+    """One party's end of one run. `cohort` has each site's fresh greeting, so no parcel fits another run."""
 
     identity: Identity
     roster: Roster
@@ -41,8 +41,8 @@ class Post:
     @property
     def run(self) -> str:
         """The run's public name. A model is named after the run that trained it."""
-        nonces = (self.cohort.get(site, b"") for site in self.proposal.sites)
-        return digest(self.proposal.digest, self.roster.fingerprint, *nonces).hex()[:32]
+        greetings = (self.cohort.get(site, b"") for site in self.proposal.sites)
+        return digest(self.proposal.digest, self.roster.fingerprint, *greetings).hex()[:32]
 
     def wrap(self, step: StepName, reader: str, content: bytes) -> bytes:
         """Signed first and sealed after, so that no other site can pass it off as its own."""

@@ -1,0 +1,82 @@
+"""Which of a site's rows enter a study that its steward approves."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from confide.api import site_settings
+from confide.errors import ConfideError
+from confide.parties import cohorts
+from confide.parties.home import Home
+from confide.parties.ledger import Ledger
+from confide.records.loaded import Loaded
+from confide.records.pretrained import frozen
+from confide.records.records import Records
+from confide.records.vertical import load_own, summarise_own
+from confide.study import Study
+from confide.wording import counted
+
+
+@dataclass
+class Admission:
+    """`read` and `screen` are the two steps of `Site.approve`. Then `summary` tells the steward what they did."""
+
+    home: Home
+    ledger: Ledger
+    study: Study
+    safe_cohort: bool
+    _loaded: Loaded = field(init=False)
+    _withdrawn_rows: int = field(init=False, default=0)
+
+    def read(self, data: str | Path | None, mapping: str | Path | None) -> Records:
+        """The site's usual data, unless other `data` is given."""
+        from confide.api.fetching import make_ready
+
+        make_ready(self.study)
+        usual = site_settings.read_data(self.home.path)
+        names = mapping or (None if data else usual.mapping)
+        with frozen.cached_at(self.home.path):
+            self._loaded = load_own(
+                self.study, self.home.card.name, data or usual.data, mapping=Path(names) if names else None
+            )
+        return self._loaded.records
+
+    def screen(self, records: Records) -> tuple[Records, dict[str, Any]]:
+        kept, details = self.ledger.fingerprints.without(records, self.ledger.withdrawn()), {}
+        self._withdrawn_rows = len(records) - len(kept)
+        if self.study.privacy.exact:
+            kept, cohort = self._apart_from_earlier_cohorts(kept)
+            details["cohort"] = self.ledger.chain.attach(cohort.to_bytes())
+        self._loaded = replace(self._loaded, records=kept)
+        return kept, details
+
+    def summary(self) -> dict[str, Any]:
+        withdrawals = {
+            "withdrawn_patients": len(self.ledger.withdrawn()),
+            "withdrawn_rows": self._withdrawn_rows,
+        }
+        return withdrawals | summarise_own(self.study, self.home.card.name, self._loaded)
+
+    def _apart_from_earlier_cohorts(self, records: Records) -> tuple[Records, cohorts.Cohort]:
+        history, key = self.ledger.history, self.home.split_key
+        earlier, cohort = cohorts.remembered(self.ledger), cohorts.Cohort.of(self.study, records, key)
+        if unknown := history.lost_cohorts + len(history.exact_studies) - len(earlier):
+            self._note(
+                f"the ledger does not know the patients of {counted(unknown, 'earlier exact run')}, from before an "
+                "upgrade or a restore. If only a few have withdrawn or been added since, revoke this study"
+            )
+        if not (match := cohorts.near_match(cohort, earlier, self.study.privacy.min_group)):
+            return records, cohort
+        safe = cohorts.safe_records(self.study, records, key, earlier)
+        smaller = cohorts.Cohort.of(self.study, safe, key)
+        left_out = counted(len(cohort.patients) - len(smaller.patients), "patient")
+        if not self.safe_cohort:
+            raise ConfideError(
+                f"`{self.study.name}` cannot be approved as it is: {match}. Approve it with --safe-cohort, "
+                f"which leaves {left_out} out of it, or ask the lead for a study with a finite ε."
+            )
+        self._note(f"{left_out} left out, so that no total differs from an earlier exact one by only a few")
+        return safe, smaller
+
+    def _note(self, note: str) -> None:
+        self._loaded = replace(self._loaded, notes=(*self._loaded.notes, note))

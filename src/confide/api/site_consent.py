@@ -1,0 +1,68 @@
+"""A steward's list of withdrawals. An identifier that matches nobody may be a slip that leaves the patient in."""
+
+import numpy as np
+import polars as pl
+
+from confide.api import site_settings
+from confide.errors import ConfideError
+from confide.parties import withdrawal
+from confide.parties.disk_vault import DiskVault
+from confide.parties.home import Home
+from confide.records.tables.problems import shown
+from confide.wording import counted
+
+_SHOWN = 20
+
+
+def withdraw(home: Home, vault: DiskVault, named: pl.Series, *, future: bool) -> dict[int, int | None]:
+    """Withdraw those who are in the site's data or its copies, and then name the others in an error."""
+    ledger, cause = vault.ledger, "no patient of this site has"
+    fingerprints = ledger.fingerprints.of(named)
+    known = ledger.fingerprints.among(named, ledger.withdrawn()) | future
+    for patients in () if known.all() else vault.patients():
+        known |= np.isin(fingerprints, ledger.fingerprints.of(patients))
+    if not known.all():
+        try:
+            usual = site_settings.read_data(home.path)
+            known |= np.isin(
+                fingerprints, ledger.fingerprints.of(pl.read_csv(usual.data)["id"].cast(pl.String))
+            )
+        except ConfideError as error:
+            cause = f"the site's data cannot be read ({error}), and no open study has"
+    removed = withdrawal.withdraw(vault, fingerprints[known].tolist(), home.split_key) if known.any() else {}
+    if not known.all():
+        done = [f"Withdrew {counted(known.sum(), 'other')}.", *effects(removed)] if known.any() else []
+        mend = "Check the spelling. For a patient who is only in a future export, add --future."
+        raise ConfideError(
+            "\n".join([f"Not withdrawn: {cause} {_listed(named.filter(~known))}. {mend}", *done])
+        )
+    return removed
+
+
+def renew(vault: DiskVault, named: pl.Series) -> dict[int, int | None]:
+    """Include these patients again in later approvals."""
+    ledger = vault.ledger
+    if not (withdrawn := ledger.fingerprints.among(named, ledger.withdrawn())).all():
+        raise ConfideError(
+            f"Nothing was changed: no withdrawal has {_listed(named.filter(~withdrawn))}. Check the spelling."
+        )
+    # Their rows must be gone from the open studies, which the gate would otherwise take them back into.
+    ledger.check_whole()
+    vault.sweep()
+    ledger.set_withdrawn(ledger.fingerprints.of(named).tolist(), withdrawn=False)
+    return {}
+
+
+def effects(removed: dict[int, int | None]) -> list[str]:
+    """What a withdrawal did to each open study, in words."""
+    return [
+        f"Study {number} is revoked: it could not go on without showing a withdrawn patient's record."
+        if rows is None
+        else f"Study {number} goes on without {rows:,} of its rows."
+        for number, rows in removed.items()
+    ]
+
+
+def _listed(patients: pl.Series) -> str:
+    more = f" and {len(patients) - _SHOWN:,} more" if len(patients) > _SHOWN else ""
+    return f"the identifier{'s' * (len(patients) > 1)} {', '.join(map(shown, patients[:_SHOWN]))}{more}"
