@@ -1,6 +1,7 @@
 """The guides of the lead, the stewards and the hub's operator, followed together with real processes on loopback."""
 
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -135,5 +136,8 @@ def keep_the_account(reader, at):
         reader.do(f"confide site {action}")
     assert "CAP RAISED" in Path("log.csv").read_text("utf-8")
     before = confide.site().budget()
+    reader.do("confide site backup")
+    shutil.move(Path.home(), "old computer")
+    reader.do("confide site restore st-anne")
     reader.do("confide site restored --spent")
     assert confide.site().budget()["remaining"] < before["remaining"]

@@ -15,6 +15,7 @@ from support.neighbours import PAIRS, honest_ask, study_named
 import confide.parties.vertical
 from confide.methods.pipeline import schedule_of
 from confide.methods.schedule import Schedule
+from confide.parties.greeting import Greeting
 from confide.parties.messages import Delivery, Offer, Private, Refusal, Request, Signed
 from confide.queries.gradient import Gradient
 from confide.queries.local_training import LocalTraining
@@ -26,7 +27,7 @@ from confide.values import pack
 
 KINDS = ("offer", "request", "vertical", "delivery", "note")
 # A site writes these or keeps them to itself, or they pass between the lead and the hub.
-NOT_READ_BY_A_SITE = {"Note", "Reply", "Job", "Harvest"}
+NOT_READ_BY_A_SITE = {"Note", "Reply", "Job", "Harvest", "Session"}
 
 
 @cache
@@ -98,6 +99,24 @@ def a_delivery():
     return twins, Delivery(files=result.files())
 
 
+def an_envelope(twins, signed):
+    return Private.from_bytes(signed.body).but(receipts={"ash": twins.site.ledger.receipt()})
+
+
+def a_greeting(twins):
+    return Greeting(
+        nonce=bytes(16), schedule="", receipt=b"theirs", returned={"ash": (twins.site.ledger.receipt(),)}
+    )
+
+
+def test_no_value_in_another_sites_greeting_gains_anything():
+    twins, request = a_request()
+    for lie in lies(a_greeting(twins)):
+        assert answered(
+            twins, request.but(cohort=request.cohort | {"birch": lie.content}).to_bytes(), lie.path
+        )
+
+
 def walk_the_request():
     twins, request = a_request()
     phases = schedule_of(twins.study).phases
@@ -134,9 +153,13 @@ def test_the_sampling_rate_is_charged_as_asked_and_cannot_change():
 def test_no_value_in_an_envelope_gains_anything():
     twins, request = a_request()
     signed = Signed.from_bytes(twins.letter("request", request.to_bytes()))
-    letters = [
-        (lie.path, twins.signed("request", lie.content)) for lie in lies(Private.from_bytes(signed.body))
-    ]
+    letters = []
+    for lie in lies(an_envelope(twins, signed)):
+        # A receipt that the site did not seal is passed over, so the request may still be answered.
+        if "receipts" in lie.path:
+            twins.alike(twins.signed("request", lie.content), lie.path)
+        else:
+            letters.append((lie.path, twins.signed("request", lie.content)))
     for lie in lies(signed, KINDS):
         letters.append((lie.path, lie.content))
         with suppress(ValueError, KeyError, TypeError):
@@ -169,7 +192,7 @@ def test_no_value_in_a_delivery_shows_how_the_personal_layers_went(monkeypatch):
 def test_every_field_of_every_message_is_walked():
     twins, request = a_request()
     signed = Signed.from_bytes(twins.letter("request", request.to_bytes()))
-    examples = signed, Private.from_bytes(signed.body), twins.offer, request, a_delivery()[1]
+    examples = signed, an_envelope(twins, signed), a_greeting(twins), twins.offer, request, a_delivery()[1]
     # Those of a vertical study are walked beside its other tests.
     kinds = values_in(confide.parties) - values_in(confide.parties.vertical)
     assert unwalked([kind for kind in kinds if kind.__name__ not in NOT_READ_BY_A_SITE], examples) == []

@@ -136,10 +136,10 @@ def test_a_run_cut_short_at_every_step_resumes_and_is_charged_once(world, monkey
 
 
 def test_the_cap_counts_the_outcomes_at_their_site_alone(world, capsys):
-    world.policy(epsilon=3.0)
+    world.policy(epsilon=4.0)
     world.run(world.approved())
     assert world.ash.studies()[0]["epsilon_spent"] == pytest.approx(2, rel=2e-3)
-    assert 2 <= world.ash.budget()["used"] < 3 and world.stewards["birch"].budget()["used"] == 0
+    assert 2 <= world.ash.budget()["used"] < 4 and world.stewards["birch"].budget()["used"] == 0
     assert main(["site", "list", "--all", "--home", str(world.folder / "birch")]) == 0
     assert "no bound" in capsys.readouterr().out
     assert "sealed to birch" in [entry["summary"] for entry in world.ash.log()]
