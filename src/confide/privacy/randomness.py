@@ -1,14 +1,17 @@
 """The secure generator behind all noise and sampling."""
 
-import math
 import os
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from confide.sealing.streams import Keystream
 from confide.values import Vector
+
+_RARE, _REDRAWS = 2.0**-20, 45
+# So many values stay in the processor's cache.
+_AT_ONCE = 2**13
 
 
 class Randomness:
@@ -32,18 +35,29 @@ class Randomness:
             return np.arange(count)
         places, random = np.array([-1.0]), self.fork()
         while places[-1] < count:
-            gaps = np.ceil(np.log(random.uniform(int(count * rate) + 32)) / np.log1p(-rate))
+            tails = random._tails(random._words(int(count * rate) + 32))
+            gaps = np.floor(np.log(tails) / np.log1p(-rate)) + 1
             places = np.append(places, places[-1] + gaps.cumsum())
         return places[1 : np.searchsorted(places, count)].astype(np.intp)
 
     def normal(self, size: int) -> Vector:
-        """The inverse error function of odd multiples of 2⁻⁵², which are symmetric and never ±1."""
-        draws: Vector = (np.frombuffer(self._stream.read(8 * size), "<i8") >> 11 | 1).astype(np.float64)
-        draws *= 2.0**-52
-        # A second thread, once woken, would spin for far longer than this takes.
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        torch.from_numpy(draws).erfinv_()
-        torch.set_num_threads(threads)
-        draws *= math.sqrt(2)
+        """By the inverse CDF. It reaches 36σ, and ε = 100 with δ = 10⁻¹² needs 16σ."""
+        draws = np.empty(size)
+        for start in range(0, size, _AT_ONCE):
+            words = self._words(min(_AT_ONCE, size - start))
+            np.copysign(ndtri(self._tails(words) / 2), words, out=draws[start : start + _AT_ONCE])
         return draws
+
+    def _words(self, size: int) -> NDArray[np.int64]:
+        """Odd, so that they are symmetric about 0."""
+        return np.frombuffer(self._stream.read(8 * size), "<i8") | 1
+
+    def _tails(self, words: NDArray[np.int64], redraws: int = _REDRAWS) -> Vector:
+        """The chance of a word further from 0: uniform, with 42 significant bits or more down to 10⁻²⁷⁶.
+
+        A value below `_RARE` has few bits left. It is uniform on that stretch, so it is drawn anew there.
+        """
+        tails = np.abs(words ^ -(2**63)) * 2.0**-63
+        if redraws and (rare := tails < _RARE).any():
+            tails[rare] = _RARE * self._tails(self._words(int(rare.sum())), redraws - 1)
+        return tails
