@@ -85,6 +85,27 @@ def test_a_row_that_is_not_finite_spoils_nothing(make, spoiler):
     assert np.linalg.norm(engine.clipped_sum(batch) - without) <= CLIP * 1.0001
 
 
+class Bag(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(3, 2)
+
+    def forward(self, rows):
+        return self.words((rows[:, 0] > 0).long()) + 0
+
+
+@pytest.mark.parametrize("make", [*MODULES.values(), Bag], ids=[*MODULES, "embedding"])
+def test_a_row_moves_a_long_sum_by_its_own_gradient_and_no_more(make):
+    """Two kinds of row in a random order all pull one way, so that rounding errors would add up."""
+    rows, two = 20_000, batch_of(2)
+    inputs = two.inputs[0][np.random.default_rng(0).integers(2, size=rows)]
+    batch = Batch([inputs], np.ones((rows, 2)), np.ones((rows, 2)), np.full(rows, 1e-3))
+    engine = engine_for(make())
+    moved = engine.clipped_sum(batch) - engine.clipped_sum(batch, np.arange(1, rows))
+    assert np.linalg.norm(moved - engine.clipped_sum(batch, np.arange(1))) < 1e-7 * 1e-3
+    assert np.linalg.norm(moved) == pytest.approx(1e-3, rel=1e-5)
+
+
 def test_no_rows_sum_to_zero():
     assert not engine_for(MODULES["mlp"]()).clipped_sum(batch_of(0)).any()
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from confide.privacy.layers import RULES, Explicit, Sums, by_opacus, rule_for
 from confide.values import Vector
 
 _EXPLICIT_VALUES = 2**26
+_ROWS_IN_A_SUBTOTAL = 2**14
 
 
 class Batch(NamedTuple):
@@ -46,7 +48,7 @@ class Engine:
         parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         self.weights = nn.utils.parameters_to_vector(parameters).detach()
         nn.utils.vector_to_parameters(self.weights, parameters)
-        self._sum = torch.zeros_like(self.weights)
+        self._sum = torch.zeros_like(self.weights, dtype=torch.float64)
         pieces = self._sum.split([parameter.numel() for parameter in parameters])
         self._sums: Sums = {p: piece.view_as(p) for p, piece in zip(parameters, pieces, strict=True)}
 
@@ -64,13 +66,24 @@ class Engine:
         self._blocks = Blocks(module, example, block, self._trial)
 
     def clipped_sum(self, batch: Batch, rows: Index | None = None) -> Vector:
-        """The sum over these rows, by default all."""
-        total = np.zeros(len(self.weights))
-        columns = batch.targets, batch.weights, batch.limits, *batch.inputs
+        """The sum over these rows, by default all.
+
+        A row's clipped gradient is the same wherever it stands, so only the additions can round otherwise when
+        a patient leaves. They are in float64, and a value passes through at most d = 2¹⁴ + n / 2¹³ of them, for n
+        rows. So the sum is off by at most d · 2⁻⁵³ times the sum of the limits, in whatever order
+        a library adds. At a site's limit of 10⁷ rows, each copied 20 times by balancing, that is under
+        5 · 10⁻⁵ of one patient's bound.
+        """
+        total, size = np.zeros(len(self.weights)), self._blocks.size
+        blocks = self._blocks.of((batch.targets, batch.weights, batch.limits, *batch.inputs), rows)
+        run = max(1, _ROWS_IN_A_SUBTOTAL // size)
         with self._blocks.running():
-            for (targets, weights, limits, *inputs), real in self._blocks.of(columns, rows):
-                limits[real:].zero_()
-                total += self._block_sum(inputs, targets, weights, limits).numpy(force=True)
+            for _ in range(0, len(batch.limits if rows is None else rows), run * size):
+                self._sum.zero_()
+                for (targets, weights, limits, *inputs), real in islice(blocks, run):
+                    limits[real:].zero_()
+                    self._add_block(inputs, targets, weights, limits)
+                total += self._sum.numpy(force=True)
         return total
 
     def _record(self, layer: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -102,11 +115,12 @@ class Engine:
         ):
             with torch.inference_mode():
                 rows = self._rules[layer](layer, inputs, slopes)
+                results.append(rows.squared_norms())
             # Steps can cancel until only their rounding is left.
             results += [inputs, slopes, *(rows.gradients.values() if isinstance(rows, Explicit) else ())]
         return results
 
-    def _block_sum(self, inputs: list[Tensor], targets: Tensor, weights: Tensor, limits: Tensor) -> Tensor:
+    def _add_block(self, inputs: list[Tensor], targets: Tensor, weights: Tensor, limits: Tensor) -> None:
         def residuals(outputs: Tensor) -> Tensor:
             if outputs.shape == targets.shape:
                 return self._slopes(outputs, targets).mul_(weights)
@@ -116,15 +130,14 @@ class Engine:
         with torch.inference_mode():
             gradients = [self._rules[call[0]](*call) for call in calls]
             norms = reduce(torch.add, (rows.squared_norms() for rows in gradients)).sqrt_()
-            factors = limits.div_(norms.clamp(min=1e-15)).clamp_(max=1)
+            factors = limits.div_(norms.clamp(min=1e-15)).clamp_(max=1).double()
             if not math.isfinite(norms.sum()):
                 spoiled = ~norms.isfinite()
                 factors.masked_fill_(spoiled, 0)
                 for rows in gradients:
                     rows.forget(spoiled)
             for rows in gradients:
-                rows.write_sums(factors, self._sums)
-        return self._sum
+                rows.add_to(self._sums, factors)
 
 
 def _validate(module: nn.Module, layers: list[nn.Module]) -> None:

@@ -15,6 +15,8 @@ Sums = dict[Tensor, Tensor]
 # Added to squared norms, so that one that underflows cannot hide a huge other factor.
 _FLOOR = torch.tensor(1e-30)
 _ONE = torch.tensor(1.0)
+# So many values stay in the processor's cache as float64.
+_AT_ONCE = 2**16
 
 
 class RowGradients(Protocol):
@@ -24,8 +26,8 @@ class RowGradients(Protocol):
     def forget(self, rows: Tensor) -> None:
         """Set these rows' gradients to zero, since 0 × NaN would spoil the sum."""
 
-    def write_sums(self, factors: Tensor, sums: Sums) -> None:
-        """Write each parameter's sum of rows, each row times its factor."""
+    def add_to(self, sums: Sums, factors: Tensor) -> None:
+        """Add each row times its factor to each parameter's sum. Both are float64, as every addition must be."""
 
 
 @dataclass
@@ -44,11 +46,11 @@ class OuterProducts:
         self.inputs = self.inputs.masked_fill(rows[:, None], 0)
         self.slopes = self.slopes.masked_fill(rows[:, None], 0)
 
-    def write_sums(self, factors: Tensor, sums: Sums) -> None:
-        scaled = self.slopes.t() * factors
-        torch.mm(scaled, self.inputs, out=sums[self.layer.weight])
+    def add_to(self, sums: Sums, factors: Tensor) -> None:
+        scaled = self.slopes.t().double().mul_(factors)
+        sums[self.layer.weight].addmm_(scaled, self.inputs.double())
         if self.layer.bias is not None:
-            torch.sum(scaled, 1, out=sums[self.layer.bias])
+            sums[self.layer.bias].add_(scaled.sum(1))
 
 
 @dataclass
@@ -64,9 +66,12 @@ class Explicit:
         for parameter, gradient in self.gradients.items():
             self.gradients[parameter] = gradient.flatten(1).masked_fill(rows[:, None], 0)
 
-    def write_sums(self, factors: Tensor, sums: Sums) -> None:
+    def add_to(self, sums: Sums, factors: Tensor) -> None:
         for parameter, rows in self.gradients.items():
-            torch.mv(rows.flatten(1).T, factors, out=sums[parameter].view(-1))
+            total = sums[parameter].view(-1)
+            width = len(total) if rows.is_cuda else max(1, _AT_ONCE // len(rows))
+            for piece, columns in zip(total.split(width), rows.flatten(1).split(width, 1), strict=True):
+                piece.addmv_(columns.double().T, factors)
 
 
 def _shortened(rows: Tensor) -> Tensor:

@@ -26,8 +26,10 @@ class Lookups:
     def forget(self, rows: Tensor) -> None:
         self.slopes[rows[self.rows]] = 0
 
-    def write_sums(self, factors: Tensor, sums: dict[Tensor, Tensor]) -> None:
-        sums[self.layer.weight].zero_().index_add_(0, self.numbers, self.slopes * factors[self.rows, None])
+    def add_to(self, sums: dict[Tensor, Tensor], factors: Tensor) -> None:
+        sums[self.layer.weight].index_add_(
+            0, self.numbers, self.slopes.double().mul_(factors[self.rows, None])
+        )
 
 
 def layer_norm_gradients(layer: nn.LayerNorm, inputs: Tensor, slopes: Tensor) -> dict[Tensor, Tensor]:

@@ -21,8 +21,7 @@ from confide.results.predictor import Predictor
 from confide.study import Study
 from confide.values import Vector
 
-# One patient's absence moves the others to other blocks, whose float32 sums then round otherwise. Over a million
-# rows that all pull one way, that comes to about a thousandth of the clip, so rows are clipped inside the bound.
+# Room for the float32 rounding of a row's own norm, and for that of the sum, which `Engine.clipped_sum` bounds.
 _ROUNDING_ROOM = 0.99
 
 
