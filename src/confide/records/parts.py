@@ -1,4 +1,4 @@
-"""Splitting a site's patients into train, validation and test."""
+"""Bounding each patient's rows, and splitting a site's patients into train, validation and test."""
 
 import hashlib
 from collections import Counter
@@ -19,6 +19,7 @@ from confide.values import Vector
 PartName = Literal["train", "validation", "test"]
 PARTS: tuple[PartName, ...] = ("train", "validation", "test")
 T = TypeVar("T")
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass(frozen=True)
@@ -114,8 +115,46 @@ def _names(records: Records) -> list[bytes]:
     return [name.encode() for name in records.patients.unique().sort().to_list()]
 
 
+def bounded(study: Study, records: Records) -> Records:
+    """Under DP, at most `privacy.max_rows` rows of each patient, so that nobody adds much to a reply's time.
+
+    The choice follows from that patient's own rows, and keeps their order. Real rows with an outcome come first,
+    then synthetic ones, then rows with no outcome. An exact study keeps every row.
+    """
+    most = study.privacy.max_rows
+    if study.privacy.exact or records.patients is None or len(records) <= most:
+        return records
+    person = records.persons()
+    room = np.full(person.max() + 1, most)
+    if (np.bincount(person) <= room).all():
+        return records
+    rank = np.where(
+        np.isnan(records.targets).all(axis=1), 2, 0 if records.synthetic is None else records.synthetic
+    )
+    by_person, kept = np.argsort(person, kind="stable"), []
+    for rows in (by_person[rank[by_person] == each] for each in range(3)):
+        counts = np.bincount(person[rows], minlength=len(room))
+        wanted = np.minimum(counts, room)
+        kept.append(rows[_spread(counts, wanted)])
+        room -= wanted
+    return records.take(np.sort(np.concatenate(kept)))
+
+
+def _spread(counts: NDArray[np.intp], wanted: NDArray[np.intp]) -> NDArray[np.intp]:
+    """For consecutive runs of `counts` rows, the places of `wanted` rows in each: one from each equal stretch.
+
+    The place within a stretch varies, since a fixed stride could meet only mornings, or only Sundays.
+    """
+    run = np.repeat(np.arange(len(counts)), wanted)
+    number = np.arange(len(run)) - (wanted.cumsum() - wanted)[run]
+    start, end = ((number + step) * counts[run] // wanted[run] for step in (0, 1))
+    within = ((number + 1) * _GOLDEN_RATIO % 1 * (end - start)).astype(np.intp)
+    return np.asarray((counts.cumsum() - counts)[run] + start + within)
+
+
 def split(study: Study, records: Records, key: bytes) -> dict[PartName, Part]:
     """A patient's part and fold follow from a keyed hash of their identifier, so no other patient can move them."""
+    records = bounded(study, records)
     person, names = records.persons(), _names(records)
     place, fold = _hashes(names, key) / 2.0**64, _folds(study, names, key)
     part_of = _parts_at(study, place)
