@@ -18,6 +18,8 @@ from confide.methods.federating import METHODS
 from confide.methods.pipeline import TASKS, schedule_of
 from confide.parties.ledger import Ledger
 from confide.parties.site import Site
+from confide.parties.vertical import outcomes
+from confide.privacy.response import MISSING
 from confide.queries.base import Query
 from confide.queries.selection import CodeSums
 
@@ -131,7 +133,15 @@ def test_randomised_response_is_measured_and_the_rest_of_a_vertical_study_is_lis
     found = confide.audit(task_study("vertical"), seed=0)
     assert found["verdict"] == "incomplete"
     assert 0.9 < found["lower_bound"] < 1
-    monkeypatch.setattr("confide.parties.vertical.steps.flip_chance", lambda epsilon: 0.2)
+    monkeypatch.setattr("confide.parties.vertical.steps.false_chance", lambda epsilon: 0.18)
+    assert confide.audit(task_study("vertical"), seed=0)["at_fault"] == ["people"]
+
+
+def test_a_vertical_study_that_tells_whose_outcome_is_missing_fails(monkeypatch):
+    randomised = outcomes.randomised
+    monkeypatch.setattr(
+        outcomes, "randomised", lambda true, *rest: np.where(np.isnan(true), MISSING, randomised(true, *rest))
+    )
     assert confide.audit(task_study("vertical"), seed=0)["at_fault"] == ["people"]
 
 

@@ -1,5 +1,6 @@
 """The guarantee of docs/vertical.md, tested on the messages that really pass."""
 
+import itertools
 import json
 import math
 
@@ -8,14 +9,19 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import binomtest
+from scipy.stats import chisquare
 from vertical.linked import Linked, document, joined, tables
 
+import confide
+from confide.auditing.bounds import least_epsilon_of_guesses
+from confide.errors import ConfideError
 from confide.methods.pipeline import schedule_of
 from confide.parties.vertical import matching, outcomes
-from confide.parties.vertical.steps import WITHHELD, YES, People
+from confide.parties.vertical.steps import WITHHELD, People
 from confide.privacy import accounting
 from confide.privacy.randomness import Randomness
+from confide.privacy.response import MISSING, NO, YES, false_chance
+from confide.records.vertical import load_own
 from confide.results.metrics.bins import bins_for, ladder
 from confide.study import parse_study
 
@@ -29,47 +35,110 @@ def run(folder, by_site, **options):
     return world
 
 
+def with_outcomes(table, codes):
+    return table.with_columns(ill=pl.Series(codes, dtype=pl.Int64).replace(MISSING, None))
+
+
 def epsilon_shown(world):
-    """The ε that the partner's guesses prove, at 99.9%. The outcomes are coin flips, so its columns tell nothing."""
+    """The ε that the partner's guesses prove. The outcomes are drawn by lot, so its columns tell nothing."""
     people = People.from_bytes(world.opened_by(world.sites["birch"].identity)["people"])
-    truth = dict(world.tables["ash"].select(pl.col("id").str.to_lowercase(), "ill").rows())
-    told = [
-        (code == YES) == truth[name]
-        for name, code in zip(people.names, people.codes, strict=True)
-        if code != WITHHELD
-    ]
-    right = binomtest(int(sum(told)), len(told)).proportion_ci(0.999).low
-    return math.log(right / (1 - right))
+    known = world.tables["ash"].select(pl.col("id").str.to_lowercase(), pl.col("ill").fill_null(MISSING))
+    told, truth = people.codes != WITHHELD, np.array(list(map(dict(known.rows()).get, people.names)))
+    return max(
+        least_epsilon_of_guesses(truth[told] == value, people.codes[told] == value, 0, 0.001)
+        for value in (NO, YES, MISSING)
+    )
 
 
-@pytest.mark.parametrize(
-    ("protection", "holds"), [("as built", True), ("no flips", False), ("half the flips", False)]
-)
+RANDOMISED = outcomes.randomised
+PROTECTIONS = {
+    "as built": RANDOMISED,
+    "no false reports": lambda true, chance, random: RANDOMISED(true, 0, random),
+    "half the false reports": lambda true, chance, random: RANDOMISED(true, chance / 2, random),
+    "missing stays missing": lambda true, *rest: np.where(np.isnan(true), MISSING, RANDOMISED(true, *rest)),
+}
+
+
+@pytest.mark.parametrize("protection", PROTECTIONS)
 def test_guessing_outcomes_from_the_messages_is_no_better_than_epsilon_allows(
-    tmp_path, monkeypatch, protection, holds
+    tmp_path, monkeypatch, protection
 ):
-    share, real = {"as built": 1, "no flips": 0, "half the flips": 0.5}[protection], outcomes.flipped
-    monkeypatch.setattr(outcomes, "flipped", lambda true, chance, random: real(true, share * chance, random))
-    shown = epsilon_shown(run(tmp_path, tables(joined(1500, signal=0)), epsilon=1.0))
-    assert (shown <= 1.0) == holds
+    monkeypatch.setattr(outcomes, "randomised", PROTECTIONS[protection])
+    table = with_outcomes(joined(3000), np.random.default_rng(0).integers(3, size=3000))
+    shown = epsilon_shown(run(tmp_path, tables(table), epsilon=1.0))
+    assert (shown <= 1.0) == (protection == "as built")
     assert shown > 0.6, "the guesses must come near the bound, or they test nothing"
 
 
+@pytest.mark.parametrize("epsilon", [0.1, 4.0])
+@pytest.mark.parametrize(("outcome", "code"), [(0.0, NO), (1.0, YES), (math.nan, MISSING)])
+def test_the_true_report_is_e_to_the_epsilon_times_as_likely_as_each_false_one(epsilon, outcome, code):
+    reports = outcomes.randomised(np.full(200_000, outcome), false_chance(epsilon), Randomness(bytes(32)))
+    odds = np.exp(epsilon * (np.arange(3) == code))
+    assert chisquare(np.bincount(reports), len(reports) * odds / odds.sum()).pvalue > 0.001
+
+
 def test_true_outcomes_reach_the_others_only_through_the_two_releases(tmp_path, monkeypatch):
-    """With both releases blind to their input, opposite outcomes must give every party the same messages."""
-    monkeypatch.setattr(outcomes, "flipped", lambda true, chance, random: random.uniform(len(true)) < 0.3)
+    """With both releases blind to their input, any outcomes must give every party the same messages."""
+    monkeypatch.setattr(
+        outcomes, "randomised", lambda true, chance, random: 3 * random.uniform(len(true)) // 1
+    )
     tally = outcomes.tally
     monkeypatch.setattr(outcomes, "tally", lambda bins, logits, true: tally(bins, logits, 1.0 * (logits > 0)))
     entered, blind = [], matching.blind
     monkeypatch.setattr(matching, "blind", lambda people: entered.append(people) or blind(people))
-    seen = []
-    for number, table in enumerate((joined(300), joined(300).with_columns(ill=1 - pl.col("ill")))):
-        by_site = tables(table)
+    seen, ill = [], joined(300)["ill"].to_numpy()
+    for number, codes in enumerate((ill, 1 - ill, np.where(ill, YES, MISSING), np.full(300, MISSING))):
+        by_site = tables(with_outcomes(joined(300), codes))
         world = run(tmp_path / str(number), by_site | {"ash": by_site["ash"].sort("ill")})
         partner, lead = world.opened_by(world.sites["birch"].identity), world.opened_by(world.identity)
         assert partner.keys() == {"blind", "people"} and lead.keys() == {"report"}
-        seen.append((entered[number], len(partner["blind"]), partner["people"], lead["report"]))
-    assert seen[0] == seen[1]
+        lengths = list(map(len, world.seen))
+        seen.append((entered[number], lengths, partner["people"], lead["report"]))
+    assert all(each == seen[0] for each in seen)
+
+
+def test_one_persons_outcome_changes_no_list_no_count_and_no_bin(tmp_path, monkeypatch):
+    edges, tally = [], outcomes.tally
+    monkeypatch.setattr(outcomes, "tally", lambda bins, *rest: edges.append(bins.edges) or tally(bins, *rest))
+
+    def seen(table):
+        world = run(tmp_path / str(len(edges)), tables(table))
+        partner = world.opened_by(world.sites["birch"].identity)
+        people = People.from_bytes(partner["people"])
+        return people, (len(partner["blind"]), people.names, world.result.metrics["people"])
+
+    table = joined(150)
+    people, public = seen(table)
+    held_out = people.codes == WITHHELD
+    for place, code in itertools.product((held_out.argmin(), held_out.argmax()), (NO, YES, MISSING)):
+        own = table["id"].str.to_lowercase() == people.names[place]
+        others, found = seen(with_outcomes(table, np.where(own, code, table["ill"])))
+        assert found == public and np.array_equal(others.codes == WITHHELD, held_out)
+        assert np.array_equal(np.delete(others.codes, place), np.delete(people.codes, place))
+        # The bins follow the reports, through the model, and nothing else.
+        assert np.array_equal(edges[-1], edges[0]) or others.reported != people.reported
+
+
+def test_a_table_that_lists_only_the_cases_does_not_choose_who_enters(tmp_path):
+    table, study = joined(40), document() | {"features": {"income": {"range": [-5, 5]}}}
+    study["vertical"]["sites"] = {"ash": [], "birch": ["income"]}
+    table.select("id", "sleep").write_csv(tmp_path / "people.csv")
+    table.filter(ill=1).select("id", "ill").write_csv(tmp_path / "cases.csv")
+    assert len(load_own(parse_study(study), "ash", tmp_path).records) == 40
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"data": {"patient": "ILL"}},
+        {"features": document()["features"] | {"sleep": {"column": "ILL", "range": [0, 1]}}},
+        {"features": document()["features"] | {"sleep": {"column": "\uff49ll", "range": [0, 1]}}},
+    ],
+)
+def test_the_outcomes_column_has_no_other_role_under_any_spelling(changes):
+    with pytest.raises(ConfideError, match="part of the outcome"):
+        confide.check(document() | changes)
 
 
 def test_each_party_reads_only_its_own_messages_and_learns_only_the_intersection(tmp_path):
@@ -82,14 +151,14 @@ def test_each_party_reads_only_its_own_messages_and_learns_only_the_intersection
         "birch": {"blind", "people"},
         "cedar": {"blind", "people"},
     }
-    everywhere = [f"person{number:05}" for number in range(300) if number % 10 > 2 and number != 5]
+    everywhere = [f"person{number:05}" for number in range(300) if number % 10 > 2]
     assert opened["birch"]["people"] == opened["cedar"]["people"]
     assert list(People.from_bytes(opened["birch"]["people"]).names) == everywhere
     assert len(opened["ash"]["scores"]) == len(everywhere) and set(opened["ash"]["scores"]) <= {0, 1, 2, 3}
     for_lead = world.opened_by(world.identity)["report"]
     for message in (*world.seen, for_lead, opened["birch"]["blind"], opened["ash"]["answer"]):
         assert b"person0" not in message.lower()
-    assert json.loads(for_lead)["people"]["entered"] == {"ash": 269, "birch": 270, "cedar": 270}
+    assert json.loads(for_lead)["people"]["entered"] == {"ash": 270, "birch": 270, "cedar": 270}
 
 
 def test_no_feature_of_the_outcome_site_reaches_a_partner(tmp_path):
@@ -101,14 +170,14 @@ def test_no_feature_of_the_outcome_site_reaches_a_partner(tmp_path):
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
-@given(st.lists(st.tuples(st.floats(-800, 800), st.booleans()), min_size=1, max_size=20))
+@given(st.lists(st.tuples(st.floats(-800, 800), st.sampled_from([0, 1, math.nan])), min_size=1, max_size=20))
 def test_one_changed_outcome_moves_the_tally_by_its_bound_at_most(people):
     steps = ladder(100)
     bins = bins_for(steps, np.ones(len(steps) + 1), 0.1, size=8, binary=True, cap=1.0)
     logits, true = np.array(people, float).T
-    changed = np.append(1 - true[0], true[1:])
-    moved = np.linalg.norm(outcomes.tally(bins, logits, true) - outcomes.tally(bins, logits, changed))
-    assert math.sqrt(2) - 1e-9 <= moved <= outcomes.TALLY_BOUND + 1e-9
+    no, yes, missing = (outcomes.tally(bins, logits, np.append(own, true[1:])) for own in (0, 1, math.nan))
+    assert math.sqrt(2) - 1e-9 <= np.linalg.norm(no - yes) <= outcomes.TALLY_BOUND + 1e-9
+    assert all(1 <= np.linalg.norm(each - missing) <= outcomes.TALLY_BOUND for each in (no, yes))
 
 
 def test_the_tally_that_is_reported_carries_the_noise_that_was_charged(tmp_path, monkeypatch):

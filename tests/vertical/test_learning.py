@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from vertical.linked import HOLDS, document, joined, tables, write, write_study
@@ -32,7 +33,7 @@ def test_joint_predictions_match_the_joined_table_and_beat_each_site(tmp_path):
     auc = roc_auc_score(new["ill"], risks)
     assert auc > roc_auc_score(new["ill"], oracle(numbers)) - 0.01
     assert all(auc > roc_auc_score(new["ill"], oracle([name])) + 0.05 for name in numbers)
-    # A fit that took the flipped outcomes at their word would be off by about 0.07.
+    # A fit that took the reported outcomes at their word would be off by about 0.07.
     assert np.abs(risks.to_numpy() - oracle(numbers)).mean() < 0.04
     (low, high), found = (
         result.metrics["outcomes"]["ill"]["auc_interval"],
@@ -45,11 +46,39 @@ def test_joint_predictions_match_the_joined_table_and_beat_each_site(tmp_path):
         confide.predict(tmp_path / "model", new)
 
 
-def test_without_flips_the_fit_is_scikit_learns():
+# Whose outcome is recorded. The second and third leave out a fifth of the people, as a least age would.
+RECORDED = {
+    "at random": pl.Series(np.random.default_rng(0).random(8000) > 0.3),
+    "by the outcome site's column": pl.col("sleep") > -0.85,
+    "by a partner's column": pl.col("income") < 0.85,
+}
+
+
+@pytest.mark.parametrize("recorded", RECORDED.values(), ids=RECORDED)
+def test_risks_and_test_figures_hold_for_those_with_an_outcome_when_many_have_none(tmp_path, recorded):
+    table = joined(8000).with_columns(ill=pl.when(recorded).then("ill"))
+    metrics = confide.simulate(document(), table, out=tmp_path / "model", seed=0, compare=True).metrics
+    known = table.drop_nulls("ill")
+    confide.simulate(
+        document(model=metrics["model"]), known, model=tmp_path / "model", out=tmp_path / "risks"
+    )
+    (file,) = tmp_path.glob("risks/vertical/*-ash/*.predictions.csv")
+    risks, numbers = pl.read_csv(file)["ill"].to_numpy(), known["sleep", "income"].to_numpy()
+    oracle = expit(LogisticRegression().fit(numbers, known["ill"]).decision_function(numbers))
+    # A fit that took a missing outcome for a no would be off by 0.1 or more.
+    assert abs(risks.mean() - known["ill"].mean()) < 0.02 and np.abs(risks - oracle).mean() < 0.035
+    figures, (low, high) = metrics["outcomes"]["ill"], metrics["outcomes"]["ill"]["auc_interval"]
+    assert low < metrics["comparison"]["ill"]["federated"] < high
+    assert figures["prevalence"] == pytest.approx(known["ill"].mean(), abs=0.04)
+    assert figures["patients"] == pytest.approx(0.2 * len(known), rel=0.1)
+    assert metrics["people"]["matched"] == 8000
+
+
+def test_without_false_reports_the_fit_is_scikit_learns():
     table, view = joined(3000), as_seen_by(parse_study(document()), "ash")
     sleep, ill = table["sleep"].to_numpy()[:, None], table["ill"].to_numpy()
     columns = model.columns_for(view, sleep, [])
-    part, _ = model.fit(view, columns, ill == 1, 0.0, "")
+    part, _ = model.fit(view, columns, ill, 0.0, "")
     assert part.logits(columns) == pytest.approx(
         LogisticRegression().fit(sleep, ill).decision_function(sleep), abs=0.12
     )

@@ -120,12 +120,7 @@ def _folder(result: str | Path, study: Study, site: str) -> Path:
 def _matched(study: Study, records: Mapping[str, Records]) -> dict[str, Records]:
     """The people whom the study would match, in one order at every site."""
     rows, holder = {site: rows_by_person(own) for site, own in records.items()}, study.parties.outcome_site
-    entered = ~np.isnan(records[holder].targets[:, 0]) | bool(study.parties.model)
-    names = [
-        name
-        for name, row in rows[holder].items()
-        if entered[row] and all(name in own for own in rows.values())
-    ]
+    names = [name for name in rows[holder] if all(name in own for own in rows.values())]
     return {
         site: own.take(np.array([rows[site][name] for name in names], np.intp))
         for site, own in records.items()
@@ -134,7 +129,8 @@ def _matched(study: Study, records: Mapping[str, Records]) -> dict[str, Records]
 
 def _check_overlap(study: Study, records: Mapping[str, Records]) -> None:
     """A simulation sees every site, so it can refuse what a real run would spend its approvals on."""
-    if not len(_matched(study, records)[study.parties.outcome_site]):
+    targets = _matched(study, records)[study.parties.outcome_site].targets
+    if not (len(targets) if study.parties.model else np.isfinite(targets).any()):
         who = "Nobody" if study.parties.model else "Nobody with an outcome"
         raise ConfideError(
             f"{who} is at every site. Check that `{study.data.patient}` is spelled alike in all."
@@ -146,13 +142,15 @@ def _comparison(
 ) -> dict[str, Any]:
     """The AUC on the test people of this model, and of the joined table and each site with the true outcomes."""
     parties, matched = study.parties, _matched(study, records)
+    recorded = np.flatnonzero(~np.isnan(matched[parties.outcome_site].targets[:, 0]))
+    matched = {site: own.take(recorded) for site, own in matched.items()}
     holder = matched[parties.outcome_site]
     tests = part_of_rows(study, holder, split_key) == PARTS.index("test")
     true = holder.targets[:, 0]
 
     def without_privacy(view: Study, features: Matrix) -> float | None:
         encoded = model.columns_for(view, features, [])
-        part, _ = model.fit(view, encoded[~tests], true[~tests] == 1, 0.0, "")
+        part, _ = model.fit(view, encoded[~tests], true[~tests].astype(np.uint8), 0.0, "")
         return auc(true[tests], part.logits(encoded[tests]))
 
     by_name = {

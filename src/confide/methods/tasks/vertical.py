@@ -9,9 +9,10 @@ from confide.methods.steps import Plan
 from confide.methods.task import Task
 from confide.privacy import accounting
 from confide.study import Study
+from confide.study.codes import fold
 from confide.study.vertical import flip_chance
 
-# Past this, fewer than one outcome in fifty would be flipped.
+# Past this, fewer than one report in twenty-five would be false.
 MAX_EPSILON = 4
 StepName = Literal["blind", "answer", "people", "scores", "report"]
 _KEYS = ("name", "task", "data", "outcomes", "features", "privacy", "vertical")
@@ -27,9 +28,11 @@ class Step:
 
 
 STEPS: dict[StepName, Step] = {
-    "blind": Step(True, "its people's identifiers, blinded"),
+    "blind": Step(True, "all its people's identifiers, blinded"),
     "answer": Step(False, "those identifiers blinded again, and its own blinded"),
-    "people": Step(True, "the matched identifiers", ", with each training outcome flipped at random"),
+    "people": Step(
+        True, "the matched identifiers", ", with each training outcome (yes, no or missing) randomised"
+    ),
     "scores": Step(False, "a rounded score for each matched person, without noise"),
     "report": Step(True, "exact counts of people", ", and the test figures with noise"),
 }
@@ -45,7 +48,7 @@ def readers(study: Study, step: StepName) -> list[str]:
 
 
 class VerticalSchedule(Schedule):
-    """No phase, so the gate refuses every sum. ε is for a change of one person's outcome."""
+    """No phase, so the gate refuses every sum. ε is for a change of one person's outcome, missing or not."""
 
     def cost(self, step: StepName) -> tuple[str, accounting.Event]:
         """Whose outcomes the step reads, and at what price. A partner's steps have no bound."""
@@ -54,6 +57,7 @@ class VerticalSchedule(Schedule):
         if self.study.parties.model or step == "blind":
             return "all", accounting.FREE
         if step == "people":
+            # No mechanism with this ε and no δ costs more than the response with two values, so that one is charged.
             return "train", accounting.randomised_response(flip_chance(self.study.privacy.epsilon))
         return "test", accounting.gaussian(self.noise)
 
@@ -86,6 +90,7 @@ def _no_phases(study: Study) -> dict[str, Phase]:
         raise ConfideError("data.patient: name the column by which the sites match their people.")
     if [outcome.kind for outcome in study.outcomes.values()] != ["binary"]:
         raise ConfideError("outcomes: a vertical study has one outcome, a yes or no. Run a study for each.")
+    _check_outcome_columns(study, study.data.patient)
     if study.privacy.epsilon > MAX_EPSILON:
         raise ConfideError(
             f"privacy.epsilon: above {MAX_EPSILON}, a vertical study would hand the partners nearly every "
@@ -96,6 +101,19 @@ def _no_phases(study: Study) -> dict[str, Phase]:
             'vertical.model: it goes with task = "vertical_predict", which needs it. Give both or neither.'
         )
     return {}
+
+
+def _check_outcome_columns(study: Study, patient: str) -> None:
+    """Identifiers and features have no noise, so neither may be read from a column of the outcome."""
+    protected = {fold(column) for outcome in study.outcomes.values() for column in outcome.columns}
+    by_place = {f"features.{name}": columns for name, columns in study.feature_columns.items()}
+    for place, columns in (by_place | {"data.patient": (patient,)}).items():
+        for column in columns:
+            if fold(column) in protected:
+                raise ConfideError(
+                    f"{place}: the column `{column}` is part of the outcome, which would then have no "
+                    "protection. Name another column."
+                )
 
 
 def _no_sums(plan: Plan) -> NoReturn:

@@ -1,4 +1,4 @@
-"""The only two readers of an outcome's value. All else that leaves the outcome site follows from their results."""
+"""The only two readers of an outcome: yes, no or missing. All else that leaves the site follows from their results."""
 
 import math
 from typing import Any
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from confide.privacy.randomness import Randomness
+from confide.privacy.response import MISSING
 from confide.results.metrics.bins import Bins, bins_for, ladder
 from confide.results.metrics.evidence import Reading, combined, error_terms
 from confide.results.metrics.heads import head_figures
@@ -17,17 +18,22 @@ from confide.values import Vector
 # Of the error terms: the count, the prediction and the squared error. Only the last depends on the outcome.
 _EMPHASIS = np.array([0.35, 0, 0.35, 0, 0.35, 0])
 # A changed outcome takes its person out of one cell and into another, and moves that term by 2 at most.
+# One that goes missing moves less: one cell, and each of the three terms by 1 at most.
 TALLY_BOUND = math.sqrt(2 + (2 * _EMPHASIS[4]) ** 2)
 
 
-def flipped(outcomes: Vector, chance: float, random: Randomness) -> NDArray[np.bool_]:
-    """Randomised response."""
-    return np.asarray((outcomes == 1) ^ (random.uniform(len(outcomes)) < chance))
+def randomised(outcomes: Vector, chance: float, random: Randomness) -> NDArray[np.uint8]:
+    """NO, YES or MISSING for each outcome. Each of the two false ones has this chance."""
+    draws = random.uniform(len(outcomes))
+    return ((np.nan_to_num(outcomes, nan=MISSING) + (draws < chance) + (draws < 2 * chance)) % 3).astype(
+        np.uint8
+    )
 
 
 def tally(bins: Bins, logits: Vector, outcomes: Vector) -> Vector:
     """Counts by outcome and bin, then the error terms. One changed outcome moves it by `TALLY_BOUND` at most."""
-    risks, width = expit(logits), len(bins.logits)
+    recorded = ~np.isnan(outcomes)
+    risks, outcomes, width = expit(logits[recorded]), outcomes[recorded], len(bins.logits)
     cells = np.searchsorted(bins.edges, risks, "right") + width * (outcomes == 1)
     terms = error_terms(risks, outcomes, bins.centre, bins.cap).sum(axis=0)
     return np.concatenate([np.bincount(cells, minlength=2 * width), terms * _EMPHASIS])

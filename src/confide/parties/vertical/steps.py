@@ -16,20 +16,20 @@ from confide.methods.tasks.vertical import StepName
 from confide.parties.messages import Refusal, parsed
 from confide.parties.vertical import matching, model, outcomes
 from confide.privacy.randomness import Randomness
+from confide.privacy.response import MISSING, false_chance
 from confide.records.parts import PARTS, part_of_rows
 from confide.records.records import Records
 from confide.records.vertical import as_seen_by, rows_by_person
 from confide.results.predictions import csv_bytes, prediction_table
 from confide.study import Study
-from confide.study.vertical import flip_chance
 from confide.values import Matrix, Value, pack, unpack
 
-NO, YES, WITHHELD = 0, 1, 2
+WITHHELD = MISSING + 1
 PART_FILE, PREDICTIONS_FILE = "part.json", "predictions.csv"
 
 
 class People(Value):
-    """The matched people in the order of their identifiers, with a byte each: NO, YES or WITHHELD."""
+    """The matched people in the order of their identifiers, with a byte each: NO, YES, MISSING or WITHHELD."""
 
     names: tuple[str, ...]
     reported: bytes
@@ -88,11 +88,8 @@ class Steps:
         return turn
 
     def blind(self, received: Mapping[str, bytes], memo: bytes) -> Turn:
-        recorded = ~np.isnan(self.records.targets[:, 0])
-        # Sorted, since a file's own order may follow the outcome.
-        names = sorted(
-            name for name, row in rows_by_person(self.records).items() if self.saved or recorded[row]
-        )
+        # Everyone, with an outcome or without. Sorted, since a file's own order may follow the outcome.
+        names = sorted(rows_by_person(self.records))
         key, request = matching.blind(names)
         return Turn(message=request, memo=pack((key, names)))
 
@@ -114,7 +111,7 @@ class Steps:
             rows = np.array([own[name] for name in matched], np.intp)
             part_of = part_of_rows(self.study, self.records, self.split_key)
             trains = part_of[rows] != PARTS.index("test")
-            reported[trains] = outcomes.flipped(
+            reported[trains] = outcomes.randomised(
                 self.records.targets[rows[trains], 0], self._chance, self.random
             )
         message = People(names=matched, reported=reported.tobytes()).to_bytes()
@@ -162,7 +159,7 @@ class Steps:
 
     @property
     def _chance(self) -> float:
-        return flip_chance(self.study.privacy.epsilon)
+        return false_chance(self.study.privacy.epsilon)
 
     def _columns(self, people: People, scores: Sequence[bytes]) -> tuple[NDArray[np.intp], Matrix]:
         """Each person's row and columns. One who is not here, or has withdrawn since, has row −1 and no values."""
@@ -174,7 +171,7 @@ class Steps:
 
     def _fit(self, columns: Matrix, codes: NDArray[np.uint8]) -> tuple[model.ModelPart, Matrix]:
         view = as_seen_by(self.study, self.site)
-        return model.fit(view, columns, codes == YES, self._chance, model.design_of(self.study))
+        return model.fit(view, columns, codes, self._chance, model.design_of(self.study))
 
     def _files(self, part: model.ModelPart) -> dict[str, bytes]:
         return {} if self.saved else {PART_FILE: part.model_dump_json().encode()}

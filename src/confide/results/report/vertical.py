@@ -2,33 +2,35 @@
 
 import math
 
+from confide.privacy.response import false_chance
 from confide.results.report import words
 from confide.results.report.blocks import Account, Section, Table, Text
 from confide.results.report.comparisons import yardsticks
 from confide.results.report.performance import outcome_sections
 from confide.results.report.words import Record, listed, plain
 from confide.study import Study
-from confide.study.vertical import flip_chance
 
 
 def guarantee(study: Study) -> list[str]:
     parties, trains = study.parties, not study.parties.model
     holder, partners = plain(parties.outcome_site), listed(parties.partners)
     outcomes = (
-        f"Each training outcome leaves {holder} once, for {partners}, flipped with a chance of "
-        f"{flip_chance(study.privacy.epsilon):.1%}. All training reads only those, and no gradient is sent. Test "
-        "outcomes leave only in one tally with noise. Whatever the hub, the lead and the other sites do together, "
-        f"a change of one person's outcome makes nothing that they see more than "
+        f"An outcome is yes, no or missing. Each training outcome leaves {holder} once, for {partners}, changed to "
+        f"one of the other two with a chance of {2 * false_chance(study.privacy.epsilon):.1%}. All training reads "
+        "only those, and no gradient is sent. Test outcomes leave only in one tally with noise. Whatever the hub, "
+        "the lead and the other sites do together, a change of one person's outcome, to or from missing too, "
+        "makes nothing that they see more than "
         f"{math.exp(study.privacy.epsilon):.1f} times as likely, but for a chance of δ ({words.budget(study)})."
     )
-    recorded = ", that each has a recorded outcome, and which are held out for testing" if trains else ""
+    held_out = ", and which are held out for testing" if trains else ""
     return [
         "This is a vertical study, and its guarantee is weaker than the usual one. Only the values of outcomes have "
         "differential privacy. Features have none, and neither has the fact that a person is at a site.",
-        f"Matching: every site learns the identifiers of the people who are at all sites{recorded}. {holder} also "
-        "learns which of its people are at each other site. The sites and the lead learn how many people each "
-        "site entered, and how many matched. A site that enters identifiers that are not its own can learn who "
-        "is at another.",
+        "Matching: every site enters everyone in its data, with an outcome or without, so its data must not be "
+        "chosen by outcome. Every site learns the identifiers of the people who are at all sites"
+        f"{held_out}. {holder} also learns which of its people are at each other site. The sites and the lead "
+        "learn how many people each site entered, and how many matched. A site that enters identifiers that are "
+        "not its own can learn who is at another.",
         f"Outcomes: {outcomes if trains else 'None is read, and no ε is spent.'}",
         f"Features: they stay at their site, with its part of the model. From {partners}, {holder} receives one "
         f"score for each matched person, as one of {parties.score_levels} levels (at most "
@@ -62,7 +64,8 @@ def account(study: Study, metrics: Record) -> Account:
     else:
         done += (
             f" A model of {name} ({words.definition(study, name)}) learned from {people['train']:,d} of them, "
-            f"and was tested on {people['test']:,d}. Each site keeps its own part of it. To predict with it, "
+            f"and was tested on {people['test']:,d}. Both counts include anyone whose outcome is missing. Each site "
+            "keeps its own part of the model. To predict with it, "
             f'set task = "vertical_predict" and vertical.model = "{model}".'
         )
         findings += words.findings(study, metrics)
@@ -77,9 +80,10 @@ def account(study: Study, metrics: Record) -> Account:
 
 _METHODS = (
     "With Confide we matched people across sites by private set intersection. Training outcomes were released once, "
-    "by randomised response. Each other site fitted a ridge logistic regression on its own predictors, with a "
-    "likelihood that allows for the flips and a penalty chosen by five-fold cross-validation. The site that holds "
+    "by randomised response over yes, no and missing. Each other site fitted a ridge logistic regression on its own "
+    "predictors, with a penalty chosen by five-fold cross-validation and a likelihood that allows for the false "
+    "reports, given a second regression of whether the outcome is recorded. The site that holds "
     "the outcome fitted the same on its own predictors and their rounded, out-of-fold scores. A missing number was "
-    "replaced by the training mean, with an indicator. Performance was measured on held-out people's true "
+    "replaced by the training mean, with an indicator. Performance was measured on held-out people's recorded "
     "outcomes, under Gaussian noise that the 95% intervals count."
 )
