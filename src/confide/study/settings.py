@@ -14,7 +14,7 @@ LOCAL_ROUNDS = 10
 # The fewest patients that a figure of an exact study may describe.
 MIN_GROUP = 10
 # The most rows that one patient contributes under differential privacy.
-MAX_ROWS = 50
+MAX_ROWS = 20
 Share = Annotated[Number, Field(ge=0, le=1)]
 
 
