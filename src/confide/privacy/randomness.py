@@ -50,14 +50,14 @@ class Randomness:
 
     def _words(self, size: int) -> NDArray[np.int64]:
         """Odd, so that they are symmetric about 0."""
-        return np.frombuffer(self._stream.read(8 * size), "<i8") | 1
+        return np.asarray(np.frombuffer(self._stream.read(8 * size), "<i8") | 1)
 
     def _tails(self, words: NDArray[np.int64], redraws: int = _REDRAWS) -> Vector:
         """The chance of a word further from 0: uniform, with 42 significant bits or more down to 10⁻²⁷⁶.
 
         A value below `_RARE` has few bits left. It is uniform on that stretch, so it is drawn anew there.
         """
-        tails = np.abs(words ^ -(2**63)) * 2.0**-63
+        tails: Vector = np.abs(words ^ -(2**63)) * 2.0**-63
         if redraws and (rare := tails < _RARE).any():
             tails[rare] = _RARE * self._tails(self._words(int(rare.sum())), redraws - 1)
         return tails
