@@ -2,7 +2,7 @@
 
 python benchmarks/vertical.py DATA [SEEDS]
 
-Each seed draws another split, other flips and other noise. The yardsticks are scikit-learn's logistic regressions
+Each seed draws another split, other reports and other noise. The yardsticks are scikit-learn's logistic regressions
 on the same training people with their true outcomes, and every AUC is on the same test people.
 """
 
@@ -60,7 +60,9 @@ def measure(study: Study, records: Records, seed: int) -> list[float]:
     consortium, metrics, people = watched_run(study, shares, seed)
     places = rows_by_person(records)
     rows = np.array([places[name] for name in people.names])
-    true, tests = records.targets[rows, 0], people.codes == WITHHELD
+    recorded = ~np.isnan(records.targets[rows, 0])
+    rows, tests = rows[recorded], people.codes[recorded] == WITHHELD
+    true = records.targets[rows, 0]
 
     def yardstick(view: Study, own: Records) -> float:
         columns = np.nan_to_num(Encoding(view).encode(own.features[rows]))

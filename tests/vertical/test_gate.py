@@ -55,7 +55,7 @@ def test_the_approval_states_the_guarantee(world, capsys):
     for fact in (
         "weaker than the usual",
         "identifiers of the people",
-        "11.9%",
+        "21.3%",
         "at most 4 bits",
         "Joint prediction",
     ):
@@ -201,6 +201,5 @@ def test_no_records_make_a_step_fail(ash, birch, split, epsilon):
     consortium = Consortium(study, ["ash", "birch"], bytes(32))
     consortium.approve({"ash": ash, "birch": birch})
     metrics = consortium.run().metrics
-    entered = set(ash.patients.filter(~np.isnan(ash.targets[:, 0])))
-    assert metrics["people"]["matched"] == len(entered & set(birch.patients))
+    assert metrics["people"]["matched"] == len(set(ash.patients) & set(birch.patients))
     assert json.dumps(metrics, allow_nan=False) and render(study, metrics)

@@ -192,7 +192,7 @@ def test_the_tally_that_is_reported_carries_the_noise_that_was_charged(tmp_path,
         lambda *given: bins_for(ladder(9), np.ones(18), 0.1, size=200, binary=True, cap=1.0),
     )
     world = run(tmp_path, tables(joined(200)))
-    (event,) = world.ash.ledger.spent(1)["test"]
+    (event,) = world.ash.ledger.approval(1).spent["test"]
     noise = np.append(released[0].cells, released[0].terms) - exact[0]
     assert noise.std() == pytest.approx(event.noise_multiplier * outcomes.TALLY_BOUND, rel=0.12)
 
