@@ -70,8 +70,8 @@ def test_any_kind_of_outcome_gives_a_report(tmp_path, outcomes, columns, privacy
 def test_no_small_count_is_shown_or_follows_from_its_row_or_column(seed):
     random = np.random.default_rng(seed)
     groups = random.choice([0, 1, 4, 9, 10, 30, 200], random.integers(2, 5, 2)).astype(float)
-    counts, unseen = with_all(groups), hidden_columns(groups.sum(axis=0))
-    hide = suppressed(counts, unseen)
+    counts, unseen = with_all(groups), hidden_columns(groups.sum(axis=0), 10)
+    hide = suppressed(counts, unseen, 10)
     assert hide[(counts > 0) & (counts < 10)].all()
     for cells, hidden in zip(groups, hide, strict=True):
         assert hidden[0] or not 0 < cells[hidden[1:]].sum() < 10

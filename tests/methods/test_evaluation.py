@@ -59,16 +59,16 @@ def test_repeating_each_patients_row_narrows_no_interval(kind):
 
 def test_an_exact_study_stores_nothing_of_a_small_group_even_by_subtraction():
     study = scoring.study(epsilon=math.inf)
-    outcome = scoring.evaluated(scoring.model(study), sites_of(study, [300, 40, 3], visits=5))
+    outcome = scoring.evaluated(scoring.model(study), sites_of(study, [300, 80, 3], visits=5))
     assert outcome["sites"]["2"] == outcome["sites"]["1"] == {"hidden": True}
     assert outcome["sites"]["0"]["patients"] == 300
-    assert outcome["sites"]["(the others together)"]["patients"] == 43
-    events = outcome["prevalence"] * 343
+    assert outcome["sites"]["(the others together)"]["patients"] == 83
+    events = outcome["prevalence"] * 383
     flagged = [
-        point["sensitivity"] * events + (1 - point["specificity"]) * (343 - events)
+        point["sensitivity"] * events + (1 - point["specificity"]) * (383 - events)
         for point in outcome["curve"]
     ]
-    assert -np.diff([343, *flagged, 0]).max() > 10 - 1e-6
+    assert -np.diff([383, *flagged, 0]).max() > 10 - 1e-6
     assert scoring.evaluated(scoring.model(study), sites_of(study, [3, 3, 3], visits=5)) == {
         "kind": "binary",
         "hidden": True,

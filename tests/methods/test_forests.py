@@ -54,7 +54,13 @@ def test_a_forest_takes_at_most_its_depth_plus_two_rounds(privacy, depth):
     planned = study(privacy=privacy, model={**FOREST, "depth": depth}, data=ALL_TRAIN)
     (plan, answer), asks = directly([parts(planned, cohort(400))], 0), []
     drive(fitting.fit(plan), lambda ask: asks.append(ask) or answer(ask))
-    assert 3 <= len(asks) <= sum(phase.releases for phase in plan.schedule.phases.values()) <= depth + 2
+    screening = planned.privacy.exact
+    assert (
+        3
+        <= len(asks)
+        <= sum(phase.releases for phase in plan.schedule.phases.values())
+        <= depth + 2 + screening
+    )
 
 
 def test_an_exact_forest_ranks_as_well_as_scikit_learns():

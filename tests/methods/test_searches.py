@@ -17,7 +17,7 @@ from confide.methods.pipeline import privacy_figures, schedule_of
 from confide.methods.steps import drive
 from confide.queries.tally import Tally
 from tests.support.bounds import hostile_part, hostile_predictor
-from tests.support.cohorts import EXACT, cohort, parts, sites, study
+from tests.support.cohorts import ANY_GROUP, EXACT, cohort, parts, sites, study
 
 TREES = {"kind": "forest", "trees": 4, "depth": 3}
 QUICK = {"rounds": 4}
@@ -45,7 +45,7 @@ def traced(planned, tables, seed=0):
 
 
 def test_pooled_figures_are_those_of_models_fitted_without_each_fold():
-    exact, table = study(privacy=EXACT, model=TREES, cross_validation={"folds": 4}), cohort(200, visits=3)
+    exact, table = study(privacy=ANY_GROUP, model=TREES, cross_validation={"folds": 4}), cohort(200, visits=3)
     table = table.with_columns(ill=(pl.col("risk") > 0.3).cast(int) ^ (pl.int_range(600) % 7 == 0).cast(int))
     found = traced(exact, [table])[0].metrics["outcomes"]["ill"]
     whole = parts(exact, table)
@@ -64,14 +64,14 @@ def test_pooled_figures_are_those_of_models_fitted_without_each_fold():
 def test_a_forest_that_knows_its_patients_by_heart_is_at_chance_on_folds():
     table = pl.concat([cohort(150)] * 6)
     table = table.with_columns(ill=pl.Series(np.tile(np.random.default_rng(0).integers(2, size=150), 6)))
-    exact = study(privacy=EXACT, model={"kind": "forest", "trees": 8}, cross_validation={"folds": 3})
+    exact = study(privacy=ANY_GROUP, model={"kind": "forest", "trees": 8}, cross_validation={"folds": 3})
     result, _ = traced(exact, [table])
     assert roc_auc_score(table["ill"], result.predict(table)["ill"]) > 0.99
     assert result.metrics["outcomes"]["ill"]["auc"] < 0.62
 
 
 def test_leaving_one_out_leaves_out_each_patient_once_and_asks_no_site_alone():
-    exact = study(privacy=EXACT, model=TREES, cross_validation={"leave_one_out": True})
+    exact = study(privacy=ANY_GROUP, model=TREES, cross_validation={"leave_one_out": True})
     result, trace = traced(exact, sites(3, 5, visits=2))
     counts = [(ask.fold, total.values[0]) for ask, total in trace if ask.phase == "census"]
     assert [count for _, count in counts] == [14] * 15 + [15]
@@ -83,7 +83,9 @@ def test_leaving_one_out_leaves_out_each_patient_once_and_asks_no_site_alone():
 
 
 def test_more_patients_than_the_study_allows_stop_it_before_any_fit():
-    exact = study(privacy=EXACT, model=TREES, cross_validation={"leave_one_out": True, "max_patients": 10})
+    exact = study(
+        privacy=ANY_GROUP, model=TREES, cross_validation={"leave_one_out": True, "max_patients": 10}
+    )
     with pytest.raises(ConfideError, match="the sites have 12"):
         traced(exact, sites(3, 4))
 

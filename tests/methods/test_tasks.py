@@ -84,7 +84,7 @@ def test_a_site_whose_outcome_runs_backward_shows_in_the_table(epsilon, tmp_path
     a, b, c = cohorts.sites(patients=3000)
     sites = {"a": a, "b": b, "odd": c.with_columns(ill=1 - pl.col("ill")), "tiny": a.head(1)}
     # If that one patient is tested, an exact study hides the next smallest site too.
-    sites["small"] = cohorts.cohort(300, seed=9)
+    sites["small"] = cohorts.cohort(600, seed=9)
     study = cohorts.DOCUMENT | {"task": "compare_sites", "training": {"rounds": 6}}
     table = confide.simulate(study, sites, epsilon=epsilon, seed=1, out=tmp_path).metrics["site_models"][
         "ill"

@@ -77,7 +77,14 @@ def test_no_weights_of_a_model_gain_anything(model):
 def test_every_field_of_every_query_is_walked():
     assert unwalked(QUERIES.values(), [honest_ask(*case).query for case in CASES]) == []
     only_exact = set(QUERIES.values()) - {kind for study, kind in CASES if not study.startswith("exact")}
-    assert {kind.__name__ for kind in only_exact} == {"FoldDigits", "Importance", "JointFit", "Trial"}
+    assert {kind.__name__ for kind in only_exact} == {
+        "Crowd",
+        "FoldDigits",
+        "Groups",
+        "Importance",
+        "JointFit",
+        "Trial",
+    }
 
 
 def test_a_new_query_or_field_is_missed_until_a_study_asks_it():

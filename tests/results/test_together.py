@@ -29,15 +29,17 @@ def test_patterns_agree_with_scikit_learn_and_hide_small_groups():
         transform=transform, weights=np.array([2, 0, -2, 0, 1, 0.5]), slope=np.ones(2), offset=np.zeros(2)
     )
     values = Patterns(predictor=predictor).total(part, Randomness())
-    _, only_a, only_b, both = pattern_figures(["a", "b"], *pattern_counts(study, values), 0)
+    _, only_a, _, both = pattern_figures(["a", "b"], *pattern_counts(study, values), 0, min_group=4)
     observed, flagged = targets[200:300], predictor.probabilities(study, part.features)[200:300] >= 0.5
     assert (only_a["positive"], only_a["share"]) == (["a"], 0.25)
     assert only_a["right"] == pytest.approx(accuracy_score(observed, flagged))
     for name, column in zip("ab", range(2), strict=True):
         expected = accuracy_score(observed[:, column], flagged[:, column])
         assert only_a["outcomes"][name]["right"] == pytest.approx(expected)
-    assert both == {"positive": ["a", "b"], "hidden": True}
-    assert only_b["hidden"]
+    assert both["share"] == 0.1
+    # With the two prevalences, any one share would give the others.
+    for row in pattern_figures(["a", "b"], *pattern_counts(study, values), 0, min_group=5):
+        assert row == {"positive": row["positive"], "hidden": True}
 
 
 def test_the_mean_f1_takes_one_threshold_for_all_outcomes():

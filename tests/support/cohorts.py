@@ -20,6 +20,8 @@ DOCUMENT = {
     "privacy": {"epsilon": 2.0, "delta": 1e-5},
 }
 EXACT = {"epsilon": float("inf")}
+# For cohorts and designs that are too small for the usual smallest group.
+ANY_GROUP = EXACT | {"min_group": 1}
 TWO_OUTCOMES = {**DOCUMENT["outcomes"], "worried": {"column": "worry", "cutoff": 10}}
 
 

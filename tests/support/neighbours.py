@@ -53,7 +53,7 @@ _TABLES = {
 ASKED = {
     "report": "Census Moments SecondMoment ClassSum Gradient Validation Calibration Tally SubgroupTally Bands "
     "Patterns Influence",
-    "exact report": "Census SecondMoment Gradient Calibration SubgroupTally Bands Patterns Influence",
+    "exact report": "Crowd Census SecondMoment Gradient Calibration SubgroupTally Bands Patterns Influence",
     "folds": "Tally",
     "matching": "LocalTraining",
     "forest": "NodeCounts",
@@ -61,8 +61,9 @@ ASKED = {
     "regression": "NewtonSums ScoreSpread",
     "selection": "CodeSums",
     "exact one left out": "FoldDigits",
+    "exact folds": "Groups",
     "exact forest": "NodeCounts",
-    "exact regression": "NewtonSums",
+    "exact regression": "NewtonSums Groups",
     "exact selection": "Importance Trial JointFit",
 }
 _WORDS = {"note": {"kind": "words", "steps": 8, "width": 4, "buckets": 256}}
@@ -94,6 +95,8 @@ def study_named(name):
     privacy = (
         cohorts.EXACT if name.startswith("exact ") else {"epsilon": 10.0 if name == "matching" else 100.0}
     )
+    if name == "exact one left out":
+        privacy = cohorts.ANY_GROUP
     name = name.removeprefix("exact ")
     if name in _TABLES:
         return cohorts.study(privacy=privacy, **_TABLES[name])

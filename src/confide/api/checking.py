@@ -11,6 +11,7 @@ from confide.methods.pipeline import privacy_figures, schedule_of, task_of
 from confide.records.sources import Source
 from confide.records.synthetic import DEFAULT_PREVALENCE
 from confide.records.vertical import load_own, summarise_own
+from confide.results.disclosure import who_learns_what
 from confide.results.report.vertical import guarantee
 
 
@@ -37,6 +38,8 @@ def check(
         "privacy": privacy_figures(schedule),
         "releases": schedule.describe(),
     }
+    if paragraphs := who_learns_what(checked):
+        findings["who_learns_what"] = paragraphs
     if checked.vertical:
         findings["guarantee"] = guarantee(checked)
     elif site is not None:

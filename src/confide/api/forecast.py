@@ -1,11 +1,10 @@
 """Whether a cohort of a given size can bear a study's budget, judged on synthetic records."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from confide.api.studies import at_epsilon
+from confide.api.studies import without_privacy
 from confide.errors import ConfideError
 from confide.methods.direct import fit_directly
 from confide.records.parts import split
@@ -60,7 +59,7 @@ def _rehearse(study: Study, patients: int, sites: int, prevalence: float, seed: 
     key, targets = digest("forecast", str(seed)), others.targets[:, 0]
     events = (targets > np.median(targets) if study.heads[0].range else targets).astype(float)
     by_site = [split(study, cohort.take(np.arange(site, patients, sites)), key) for site in range(sites)]
-    together = split(at_epsilon(study, math.inf), cohort, key)
+    together = split(without_privacy(study), cohort, key)
     if not together["train"].patients:
         raise ConfideError(
             f"--patients: {patients} leave nobody to train on. Give the number over all sites."

@@ -36,4 +36,13 @@ def at_epsilon(study: Study, epsilon: float) -> Study:
     document["privacy"]["epsilon"] = epsilon
     if epsilon == float("inf"):
         document.get("training", {}).pop("min_sites", None)
+    else:
+        document["privacy"].pop("min_group", None)
     return parse_study(document, "--epsilon")
+
+
+def without_privacy(study: Study) -> Study:
+    """For a yardstick, which nobody is sent: no noise, and no smallest group."""
+    document = at_epsilon(study, float("inf")).document()
+    document["privacy"]["min_group"] = 1
+    return parse_study(document)

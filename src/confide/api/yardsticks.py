@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from confide.api.studies import at_epsilon
+from confide.api.studies import without_privacy
 from confide.methods.direct import fit_directly
 from confide.records.parts import PARTS, pooled, split
 from confide.records.records import Records
@@ -22,7 +22,7 @@ from confide.values import Vector
 
 def comparison(result: Result, sites: Mapping[str, Records], split_key: bytes, seed: int) -> dict[str, Any]:
     """By head, each model's AUC (for a score, its RMSE) on the test patients of all sites together."""
-    study = at_epsilon(result.study, math.inf)
+    study = without_privacy(result.study)
     by_site = {name: split(study, records, split_key) for name, records in sites.items()}
     together = {part: pooled([parts[part] for parts in by_site.values()]) for part in PARTS}
     test = together["test"]

@@ -37,6 +37,8 @@ def execute(arguments: Namespace) -> None:
         show_vertical(findings["guarantee"], findings["releases"])
     else:
         show_releases(findings["privacy"], findings["releases"])
+    for paragraph in findings.get("who_learns_what", ()):
+        console.print(f"{paragraph}\n")
     if "rows" in findings:
         _show_data(findings)
     if forecast := findings.get("forecast"):

@@ -1,6 +1,7 @@
 """Training straight on parts that are at hand, with the study's noise but with no gate and no sealing.
 
-It serves the yardsticks of a simulation and forecasts on synthetic records. No party ever runs it.
+It serves the yardsticks of a simulation and forecasts on synthetic records. No party ever runs it, so
+`fit_directly` withholds no column of an exact study.
 """
 
 import math

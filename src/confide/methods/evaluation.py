@@ -12,9 +12,10 @@ from confide.queries.agreement import Bands, Patterns, banded
 from confide.queries.census import Census
 from confide.queries.influence import COUNT_SCALE, Influence
 from confide.queries.tally import SubgroupTally, Tally
+from confide.results.disclosure import ROUNDING, hidden, small
 from confide.results.metrics.evidence import Evidence, combined
 from confide.results.metrics.heads import head_figures
-from confide.results.metrics.intervals import SMALLEST_GROUP, Figures
+from confide.results.metrics.intervals import Figures
 from confide.results.metrics.shares import band_figures, influence_figures
 from confide.results.metrics.together import mean_figures, pattern_figures
 from confide.results.predictor import Predictor
@@ -72,7 +73,7 @@ def evaluate(plan: Plan, predictor: Predictor) -> Steps[Figures]:
     total = yield Ask("test census", Census())
     count = Count.of(total)
     found = {"participants": {"test": count.figures()}, "outcomes": outcomes}
-    if study.privacy.exact and count.patients < SMALLEST_GROUP:
+    if plan.too_few(plan.schedule.phases["test census"].part, count.patients):
         return found | {"outcomes": {name: entry | {"hidden": True} for name, entry in outcomes.items()}}
 
     design = yield from locate(plan, "test predictions", (predictor,), count.weight)
@@ -83,8 +84,13 @@ def evaluate(plan: Plan, predictor: Predictor) -> Steps[Figures]:
     if plan.has("test sites"):
         tables["sites"] = by_group(design, (yield from ask_sites(plan, "test sites", design, seen)))
     for column, head in enumerate(study.heads):
-        figures = head_figures(head, design.bins[column], seen[column], curves=True)
-        figures |= {name: table[column] for name, table in tables.items()}
+        figures: Figures = {"hidden": True}
+        if not _follows_a_small_band(study, seen, column):
+            figures = head_figures(
+                head, design.bins[column], seen[column], study.privacy.min_group, curves=True
+            )
+        if "hidden" not in figures:
+            figures |= {name: table[column] for name, table in tables.items()}
         if study.outcomes[head.outcome].kind == "bands":
             outcomes[head.outcome].setdefault("heads", {})[head.name] = figures
         else:
@@ -94,6 +100,14 @@ def evaluate(plan: Plan, predictor: Predictor) -> Steps[Figures]:
     if plan.has("test features") and _shows_influence(study):
         yield from _features(plan, predictor, outcomes)
     return found | (yield from _together(plan, predictor, outcomes))
+
+
+def _follows_a_small_band(study: Study, seen: list[Evidence], column: int) -> bool:
+    """This head less the one before it would give the patients of the band between them."""
+    below, own = seen[column - 1].people, seen[column].people
+    if below is None or own is None or column == study.places_of(study.heads[column].outcome)[0]:
+        return False
+    return bool(small(below[1].sum() - own[1].sum(), study.privacy.min_group))
 
 
 def _overall(plan: Plan, design: Design) -> Steps[list[Evidence]]:
@@ -117,14 +131,20 @@ def _bands(plan: Plan, predictor: Predictor, outcomes: Figures) -> Steps[None]:
     total = yield Ask("test bands", Bands(predictor=predictor))
     values = total.values
     for name, heads in banded(study).items():
-        sizes = np.cumsum([len(heads) + 1, len(heads) + 1, 3, study.privacy.exact])
-        observed, predicted, distance, patients, values = np.split(values, sizes)
-        # An exact study counts rows, and the figures are of patients.
-        share = patients[0] / max(distance.sum(), 1) if study.privacy.exact else 1
-        observed, predicted, distance = observed * share, predicted * share, distance * share
-        if total.noise or observed.sum() > SMALLEST_GROUP - 1e-6:
-            starts = [study.heads[head].cutoff or 0 for head in heads]
-            outcomes[name] |= band_figures(starts, observed, predicted, distance, total.noise)
+        size = 2 * (len(heads) + 1) + 3
+        counts, people, values = np.split(values, [size, size * (1 + study.privacy.exact)])
+        ends, least = [len(heads) + 1, size - 3], study.privacy.min_group
+        unshown = np.zeros((2, len(heads) + 1), bool)
+        if study.privacy.exact:
+            observed, predicted, _ = np.split(people, ends)
+            if observed.sum() < least - ROUNDING:
+                continue
+            # An exact study counts rows, and the figures are of patients.
+            counts = counts * people.sum() / counts.sum()
+            # The heads' prevalences would give any one observed band from the others.
+            unshown[0], unshown[1] = small(observed, least).any(), hidden(predicted, least)
+        starts = [study.heads[head].cutoff or 0 for head in heads]
+        outcomes[name] |= band_figures(starts, np.split(counts, ends), unshown, total.noise)
 
 
 def _together(plan: Plan, predictor: Predictor, outcomes: Figures) -> Steps[Figures]:
@@ -133,7 +153,8 @@ def _together(plan: Plan, predictor: Predictor, outcomes: Figures) -> Steps[Figu
     found: Figures = {"mean": mean_figures([outcomes[name] for name in names])} if len(names) > 1 else {}
     if plan.has("test patterns"):
         total = yield Ask("test patterns", Patterns(predictor=predictor))
-        found["patterns"] = pattern_figures(names, *pattern_counts(study, total.values), total.noise)
+        counts, patients = pattern_counts(study, total.values)
+        found["patterns"] = pattern_figures(names, counts, patients, total.noise, study.privacy.min_group)
     return found
 
 

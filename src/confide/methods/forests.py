@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import entr, logit
+from scipy.special import entr, expit, logit
 
 from confide.errors import ConfideError
 from confide.methods import preparation, recalibration
@@ -17,6 +17,7 @@ from confide.methods.steps import Ask, Plan, Steps, unscored_round
 from confide.models import model_class
 from confide.models.forest import Forest, Shape
 from confide.queries.nodes import NodeCounts
+from confide.results.disclosure import small
 from confide.results.predictor import Predictor
 from confide.study import Study
 from confide.values import LARGEST_VALUE, Index, Vector
@@ -28,6 +29,8 @@ _BLIND_DRAWS = 3
 # The mean of blind trees is far too timid. Recalibration starts from this slope.
 _BLIND_SLOPE = 3.0
 _NO_GAIN = 1e-9
+# An exact risk gives its node's counts, and nodes of two trees may differ by one patient. So logits are rounded.
+_LOGIT_STEP = 1 / 8
 
 
 def is_forest(study: Study) -> bool:
@@ -60,7 +63,9 @@ def phases(study: Study) -> dict[str, Phase]:
 def grow(plan: Plan, prepared: Prepared) -> Steps[tuple[Predictor, dict[str, Any]]]:
     study, heads = plan.study, len(plan.study.heads)
     trees = _Trees(_shape(study), heads, Cutter.of(study, prepared.transform, plan.seed))
-    rounds = yield from (_by_gain(plan, trees) if study.privacy.exact else _blindly(plan, trees, prepared))
+    rounds = yield from (
+        _by_gain(plan, trees, prepared) if study.privacy.exact else _blindly(plan, trees, prepared)
+    )
     arrays = trees.column, trees.cut, trees.child, trees.risk
     predictor = Predictor(
         transform=trees.cutter.transform,
@@ -136,34 +141,51 @@ class _Trees:
         self.open, self.paths = self.open[which], self.paths.take(which)
 
 
-def _by_gain(plan: Plan, trees: _Trees) -> Steps[int]:
-    """One level of every tree a round. A node that none of its cuts divides tries others in the next."""
-    shape, rounds = trees.shape, 0
+def _by_gain(plan: Plan, trees: _Trees, prepared: Prepared) -> Steps[int]:
+    """One level of every tree a round. A node that none of its cuts divides tries others in the next.
+
+    A cut gains nothing for a head of which it leaves a small group on one side. If it is taken for another
+    head, this one's risk is `fixed` at the parent's from there down.
+    """
+    shape, rounds, least = trees.shape, 0, plan.study.privacy.min_group
+    repeated = least > 1 and prepared.count.weight > prepared.count.patients
+    fixed = np.zeros(trees.risk.shape, bool)
     while rounds < shape.depth and len(trees.open):
         cuts = trees.cutter.draw(trees.paths, shape.candidates)
-        query = trees.counting(cuts, rounds)
-        counts = _by_node(query, (yield Ask("growing", query)).values)
+        query = trees.counting(cuts, rounds).but(patients=repeated)
+        counts, *counted = _by_node(query, (yield Ask("growing", query)).values)
         below, whole = counts[:, :-1], counts[:, -1]
+        above = whole[:, None] - below
+        sides = counted[0][:, :-1] if repeated else np.stack([below.sum(axis=2), above.sum(axis=2)], axis=2)
         if not rounds:
             trees.risk[trees.open] = whole[:, 1] / whole.sum(axis=1).clip(min=1)
-        gains = _entropy(whole)[:, None] - _entropy(below) - _entropy(whole[:, None] - below)
+        barred = small(sides, least).any(axis=2) | fixed[trees.open, None]
+        gains = ((_entropy(whole)[:, None] - _entropy(below) - _entropy(above)) * ~barred).sum(axis=-1)
         gains[_rows(whole) < shape.min_rows] = 0
         best, parents = gains.argmax(axis=1), trees.risk[trees.open]
         dividing = trees.divide(cuts.chosen(best), gains.max(axis=1))
-        left = below[np.arange(len(best)), best][dividing]
-        children = np.concatenate([left, whole[dividing] - left])
-        leaning = children[:, 1] + _PARENT_ROWS * np.tile(parents[dividing], (2, 1))
-        trees.risk[trees.open[: len(children)]] = leaning / (children.sum(axis=1) + _PARENT_ROWS)
+        chosen = np.flatnonzero(dividing), best[dividing]
+        children = np.concatenate([below[chosen], above[chosen]])
+        nodes, parents = trees.open[: len(children)], np.tile(parents[dividing], (2, 1))
+        fixed[nodes] = np.tile(barred[chosen], (2, 1))
+        leaning = (children[:, 1] + _PARENT_ROWS * parents) / (children.sum(axis=1) + _PARENT_ROWS)
+        trees.risk[nodes] = np.where(fixed[nodes], parents, leaning)
         held = np.concatenate([children, whole[~dividing]])
-        trees.keep_open((_rows(held) >= shape.min_rows) & (_entropy(held) > _NO_GAIN))
+        mixed = (_entropy(held) * ~fixed[trees.open]).sum(axis=-1) > _NO_GAIN
+        trees.keep_open((_rows(held) >= max(shape.min_rows, 2 * least)) & mixed)
         rounds += 1
         plan.on_round(unscored_round(rounds), shape.depth)
+    if least > 1:
+        trees.risk[:] = (
+            expit(np.round(logit(trees.risk) / _LOGIT_STEP) * _LOGIT_STEP) * (trees.child == 0)[:, None]
+        )
     return rounds
 
 
 def _by_node(query: NodeCounts, values: Vector) -> Vector:
-    """By node, tried cut, outcome (no, then yes) and head."""
-    return values.reshape(len(query.nodes), 2, -1, query.tried_cut.shape[1]).transpose(0, 3, 1, 2)
+    """The rows by node, tried cut, outcome (no, then yes) and head. Then any patients, with side for outcome."""
+    shape = 1 + query.patients, len(query.nodes), 2, -1, query.tried_cut.shape[1]
+    return values.reshape(shape).transpose(0, 1, 4, 2, 3)
 
 
 def _rows(counts: Vector) -> Vector:
@@ -171,8 +193,8 @@ def _rows(counts: Vector) -> Vector:
 
 
 def _entropy(counts: Vector) -> Vector:
-    """Of counts by outcome and head: the rows' cross-entropy at their own mean, summed over the heads."""
-    return np.asarray((entr(counts).sum(axis=-2) - entr(counts.sum(axis=-2))).sum(axis=-1))
+    """Of counts by outcome and head: the rows' cross-entropy at their own mean, for each head."""
+    return np.asarray(entr(counts).sum(axis=-2) - entr(counts.sum(axis=-2)))
 
 
 def _blindly(plan: Plan, trees: _Trees, prepared: Prepared) -> Steps[int]:
@@ -182,7 +204,7 @@ def _blindly(plan: Plan, trees: _Trees, prepared: Prepared) -> Steps[int]:
         trees.divide(cuts.chosen(cuts.room.argmax(axis=1)), np.ones(len(trees.open)))
     query = trees.counting(trees.cutter.draw(trees.paths, 0), trees.shape.depth)
     total = yield Ask("growing", query)
-    no, yes = _by_node(query, total.values)[:, 0].transpose(1, 0, 2)
+    no, yes = _by_node(query, total.values)[0, :, 0].transpose(1, 0, 2)
     usual = prepared.prevalence
     # A leaf that noise alone could fill says little.
     patients = (no + yes).clip(min=0) + 4 * total.noise + _PARENT_ROWS

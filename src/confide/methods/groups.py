@@ -8,9 +8,10 @@ from confide.methods.steps import Ask, Plan, Steps
 from confide.methods.tallying import Design
 from confide.methods.totals import readings
 from confide.queries.tally import SubgroupTally, Tally
+from confide.results.disclosure import hidden
 from confide.results.metrics.evidence import Evidence, Reading, combined, summed
-from confide.results.metrics.heads import head_figures
-from confide.results.metrics.intervals import OTHERS, SMALLEST_GROUP, Figures, hidden
+from confide.results.metrics.heads import classes, head_figures
+from confide.results.metrics.intervals import OTHERS, Figures
 
 # By group, a reading for each column.
 Groups = Mapping[str, Sequence[Reading]]
@@ -43,26 +44,27 @@ def by_group(design: Design, groups: Groups, blanks: Sequence[Reading] = ()) -> 
 
     The groups that an exact study hides are shown together, since subtraction would give that row anyway.
     """
-    columns = []
-    for column in range(len(design.heads)):
+    columns, privacy = [], design.study.privacy
+    for column, head in enumerate(design.heads):
         found = {name: group[column] for name, group in groups.items()}
-        others, small = list(blanks[column : column + 1]), np.zeros(len(found), bool)
-        if design.study.privacy.exact:
-            patients = np.array([reading.patients for reading in found.values()], float)
-            small = hidden(patients, sum(reading.patients or 0 for reading in others))
+        others, hide = list(blanks[column : column + 1]), np.zeros(len(found), bool)
+        if privacy.exact and found:
+            sizes = np.array([classes(head, np.asarray(each.people)) for each in (*found.values(), *others)])
+            hide = hidden(sizes[: len(found)], privacy.min_group, sizes[len(found) :].sum(axis=0))
         rows: Figures = {}
-        for (name, reading), hide in zip(found.items(), small, strict=True):
-            rows[name] = {"hidden": True} if hide else row(design, column, [reading])
-            others += [reading] if hide else []
-        if small.any() and (summed(others).patients or 0) >= SMALLEST_GROUP:
-            rows.setdefault(OTHERS, row(design, column, others))
+        for (name, reading), unshown in zip(found.items(), hide, strict=True):
+            rows[name] = {"hidden": True} if unshown else row(design, column, [reading])
+            others += [reading] if unshown else []
+        if hide.any() and "hidden" not in (together := row(design, column, others)):
+            rows.setdefault(OTHERS, together)
         columns.append(rows)
     return columns
 
 
 def row(design: Design, column: int, groups: Sequence[Reading]) -> Figures:
     """The figures of these groups as one."""
-    return head_figures(design.heads[column], design.bins[column], combined([summed(groups)]), curves=False)
+    evidence, min_group = combined([summed(groups)]), design.study.privacy.min_group
+    return head_figures(design.heads[column], design.bins[column], evidence, min_group, curves=False)
 
 
 def _tally(design: Design, seen: list[Evidence] | None, kind: type[Tally]) -> Tally:

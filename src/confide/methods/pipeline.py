@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from confide.errors import ConfideError
-from confide.methods import personal
+from confide.methods import guard, personal, screening
 from confide.methods.schedule import Schedule
 from confide.methods.steps import Plan, Steps
 from confide.methods.task import Task
@@ -50,11 +50,15 @@ def schedule_of(study: Study) -> Schedule:
         raise ConfideError(f'cross_validation: task = "{study.task}" has no folds. Remove the table.')
     phases = task_of(study).phases(study)
     personal.check(study, phases)
+    guard.check(study)
+    if screening.applies(study):
+        phases = screening.phases(study, phases) | phases
     return (VerticalSchedule if study.vertical else Schedule)(study, phases)
 
 
 def run(plan: Plan) -> Steps[Result]:
-    result = yield from task_of(plan.study).run(plan)
+    task = task_of(plan.study)
+    result = yield from (guard.guarded(plan, task.run) if screening.applies(plan.study) else task.run(plan))
     summary = {"privacy": privacy_figures(plan.schedule, plan.batches), "site_names": list(plan.sites)}
     return replace(result, metrics=summary | result.metrics)
 
@@ -69,4 +73,4 @@ def privacy_figures(schedule: Schedule, batches: int = 1) -> dict[str, Any]:
         "epsilon_spent": "inf" if privacy.exact else spent,
         "exact": privacy.exact,
         "colluding_sites": privacy.colluding_sites,
-    }
+    } | ({"min_group": privacy.min_group} if privacy.exact else {})

@@ -100,6 +100,8 @@ def prepare(plan: Plan, *, noise: float) -> Steps[Prepared]:
     limit = float(np.interp(signal, (150, 1500), (2, 5)))
     of_vector = scaling.vector_variance(study, count.weight, preconditioned=plan.has("second moment"))
     transform, variances = scaling.standardising(study, sums.columns, sums.squares, blur, limit, of_vector)
+    withheld = plan.screen.withheld(transform.width)
+    transform, variances = scaling.withholding(study, transform, variances, withheld)
     row_norm = math.sqrt(max(1, variances.sum()))
 
     if plan.has("second moment"):

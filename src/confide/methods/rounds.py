@@ -40,7 +40,7 @@ class Rounds:
         self.trusts_losses = True
         self.figures: list[dict[str, Any]] = []
         self._plan, self._start, self._sites = plan, start, sites
-        self._patients = patients if patients and (patients.noise or patients.patients) else None
+        self._patients = patients if patients and not plan.too_few("validation", patients.patients) else None
         self._average = start.weights
         self._last = self._lowest = _Candidate(0, start.predictor, math.inf)
 

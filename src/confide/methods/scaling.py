@@ -88,6 +88,20 @@ def standardising(
     return Transform(centre=centre, scale=scale, limit=limit), variance * scale**2
 
 
+def withholding(
+    study: Study, transform: Transform, variances: Vector, withheld: NDArray[np.bool_]
+) -> tuple[Transform, Vector]:
+    """These columns become 0 for everyone. A number's variance then no longer tells how often it is missing."""
+    scale, variances, encoding = transform.scale.copy(), variances.copy(), Encoding(study)
+    for span in (*(slice(at, at + 1) for at in encoding.numbers), *encoding.vectors.values()):
+        if withheld[span.stop]:
+            present = max(1 - transform.centre[span.stop], 1e-6)
+            scale[span] /= math.sqrt(present)
+            variances[span] /= present
+    centre, scale, variances = (np.where(withheld, 0, each) for each in (transform.centre, scale, variances))
+    return transform.but(centre=centre, scale=scale), variances
+
+
 def taming(
     moment: NDArray[np.float64], noise: float, components: int | None, row_norm: float
 ) -> tuple[NDArray[np.float64], float]:

@@ -4,6 +4,9 @@ from collections.abc import Callable, Collection, Generator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from confide.methods.schedule import Schedule
 from confide.queries.base import Query
 from confide.results.result import Result
@@ -86,6 +89,26 @@ def ask_each(phase: str, queries: Mapping[str, Query]) -> Steps[dict[str, Vector
     return {site: answers[site] for site in queries if site in answers}
 
 
+@dataclass(frozen=True)
+class Screen:
+    """What is too small to show in an exact study. Under differential privacy, nothing is."""
+
+    # The parts of the split with too few patients, of which only a census may be asked.
+    closed: tuple[str, ...] = ()
+    # The encoded columns that no model may use, and their names for the report.
+    columns: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()
+    # The outcomes that no model may be fitted on, and the first outcome's classes that a table must merge.
+    scarce: tuple[str, ...] = ()
+    classes: tuple[int, ...] = ()
+    # The sites that may not train by themselves.
+    small_sites: tuple[str, ...] = ()
+
+    def withheld(self, width: int) -> NDArray[np.bool_]:
+        """A candidate of a comparison may lack the last columns."""
+        return np.isin(np.arange(width), self.columns)
+
+
 @dataclass
 class Plan:
     """What a method knows. It must follow from this and the totals alone, since resuming is replaying."""
@@ -98,6 +121,7 @@ class Plan:
     batches: int = 1
     # The result of an earlier study, where the task takes one.
     saved: Result | None = None
+    screen: Screen = Screen()
 
     @property
     def study(self) -> Study:
@@ -105,6 +129,11 @@ class Plan:
 
     def has(self, phase: str) -> bool:
         return phase in self.schedule.phases
+
+    def too_few(self, part: str, patients: float) -> bool:
+        """Whether an exact study must leave this part unscored."""
+        privacy = self.study.privacy
+        return privacy.exact and (patients < privacy.min_group or part in self.screen.closed)
 
 
 def drive(steps: Steps[T], answer: Callable[[Ask], Total]) -> T:

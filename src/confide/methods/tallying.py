@@ -9,7 +9,7 @@ from confide.methods.steps import Ask, Plan, Steps
 from confide.methods.totals import readings
 from confide.queries.tally import SubgroupTally, Tally
 from confide.results.metrics.bins import Bins, bins_for, ladder
-from confide.results.metrics.evidence import TERMS, Evidence
+from confide.results.metrics.evidence import TERMS, Evidence, Reading
 from confide.results.metrics.intervals import Array
 from confide.results.predictor import Predictor
 from confide.study import Head, Study
@@ -92,7 +92,7 @@ def locate(plan: Plan, phase: str, predictors: tuple[Predictor, ...], patients: 
     bins = [
         bins_for(
             steps,
-            reading.cells.reshape(-1, len(steps) + 1).sum(axis=0),
+            _rungs(reading, len(steps) + 1, study.privacy.min_group),
             total.noise,
             size=size,
             binary=not head.range,
@@ -101,6 +101,12 @@ def locate(plan: Plan, phase: str, predictors: tuple[Predictor, ...], patients: 
         for head, reading in zip(heads, columns, strict=True)
     ]
     return Design(study, predictors, bins)
+
+
+def _rungs(reading: Reading, rungs: int, min_group: int) -> Array:
+    """The rows on each rung. The bins say nothing of a head that few patients have."""
+    few = reading.patients is not None and reading.patients < min_group
+    return np.ones(rungs) if few else np.asarray(reading.cells.reshape(-1, rungs).sum(axis=0))
 
 
 def _rank_codes(bins: Bins, cells: Array | None) -> Array:

@@ -60,8 +60,11 @@ def readings(query: Tally, study: Study, total: Total) -> list[list[Reading]]:
         if not study.privacy.exact:
             codes, emphasis = query.codes[column], query.emphasis[column]
             return Reading(sums[:-TERMS], codes, sums[-TERMS:], emphasis, total.noise)
-        cells, products = sums[: query.cells], sums[query.cells : -1].reshape(TERMS, TERMS)
-        return Reading(cells, None, products[0], np.ones(TERMS), 0, products, float(sums[-1]))
+        cells, people, flat = np.split(sums[:-1], [query.cells, 2 * query.cells])
+        products = flat.reshape(TERMS, TERMS)
+        return Reading(
+            cells, None, products[0], np.ones(TERMS), 0, products, float(sums[-1]), people.reshape(2, -1)
+        )
 
     groups = total.values.reshape(sum(query.groups(study)), len(query.edges), -1)
     return [[reading(*column) for column in enumerate(group)] for group in groups]

@@ -22,13 +22,13 @@ def banded(study: Study) -> dict[str, list[int]]:
 class Bands(Scoring):
     """For each outcome a row is in three counts: of its band, of its likeliest band, and of their distance.
 
-    An exact study adds the outcome's number of patients.
+    An exact study adds the same counts, with each patient's rows sharing a weight of 1.
     """
 
     releases = "the number of patients in each observed and each predicted band, and how far the two differ"
 
     def size(self, study: Study) -> int:
-        return sum(2 * (len(heads) + 1) + 3 + study.privacy.exact for heads in banded(study).values())
+        return sum(2 * (len(heads) + 1) + 3 for heads in banded(study).values()) * (1 + study.privacy.exact)
 
     def bound(self, study: Study) -> float:
         return math.sqrt(3 * len(banded(study)))
@@ -41,10 +41,10 @@ class Bands(Scoring):
             reaching = predictions(part, self.predictor)[seen][:, heads]
             likeliest = np.diff(reaching, axis=1, prepend=1, append=0).argmin(axis=1)
             distance = np.abs(likeliest - observed).clip(max=2)
-            for values, size in (observed, len(heads) + 1), (likeliest, len(heads) + 1), (distance, 3):
-                counts.append(np.bincount(values, part.weight[seen], size))
-            if part.study.privacy.exact:
-                counts.append(np.array([len(np.unique(part.patient[seen]))]))
+            shared = 1 / np.bincount(part.patient[seen])[part.patient[seen]]
+            for weight in (part.weight[seen], shared)[: 1 + part.study.privacy.exact]:
+                for values, size in (observed, len(heads) + 1), (likeliest, len(heads) + 1), (distance, 3):
+                    counts.append(np.bincount(values, weight, size))
         return np.concatenate(counts, dtype=np.float64)
 
 

@@ -1,6 +1,7 @@
 """How the rows in trees' nodes would divide."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from scipy.sparse import csc_array
 from confide.models.forest import MAX_COUNTS, MAX_NODES, descend
 from confide.privacy.randomness import Randomness
 from confide.queries.base import Query, Terms
+from confide.records.groups import patients_by_side
 from confide.records.parts import Part
 from confide.records.transform import Transform
 from confide.sealing.sums import Grid
@@ -25,6 +27,7 @@ class NodeCounts(Query):
     """For each of `nodes`, each head and each tried cut: the noes and the yeses among the rows at or below it.
 
     A row is in one node of each tree, where it adds 1 − y and y for each head and cut: a norm of at most 1.
+    With `patients`, which has no bound, the patients on each side of each cut follow.
     """
 
     releases = "for nodes of decision trees, the numbers of patients by outcome on one side of some cuts"
@@ -36,6 +39,7 @@ class NodeCounts(Query):
     nodes: Floats
     tried_column: Floats
     tried_cut: Floats
+    patients: bool = False
 
     def check(self, study: Study) -> None:
         self.transform.check(study)
@@ -48,11 +52,11 @@ class NodeCounts(Query):
         for index, end in (self.nodes, self.child.size), (self.tried_column, self.transform.width):
             if not index.size or index.min() < 0 or index.max() >= end:
                 raise ValueError("no such node or column")
-        if self.size(study) > MAX_COUNTS:
+        if self.size(study) > MAX_COUNTS * (1 + self.patients) or self.patients > study.privacy.exact:
             raise ValueError("the answer is too long")
 
     def size(self, study: Study) -> int:
-        return 2 * len(study.heads) * int(self.tried_cut.size)
+        return 2 * len(study.heads) * int(self.tried_cut.size) * (1 + self.patients)
 
     def bound(self, study: Study) -> float:
         return math.sqrt(len(self.child) * len(study.heads) * self.tried_cut.shape[1])
@@ -71,8 +75,12 @@ class NodeCounts(Query):
         trees = [torch.from_numpy(array) for array in (self.column, self.cut, self.child)]
         columns, counts = self.tried_column.astype(np.intp), np.zeros((len(self.nodes) * kinds, tried))
         block = max(1, max(_COMPARISONS_AT_ONCE, counts.size) // (len(self.child) * max(tried, kinds)))
-        for start in range(0, len(inputs), block):
-            rows = inputs[start : start + block]
+        sides, recorded = np.zeros((len(self.nodes) * self.patients, kinds, tried)), ~np.isnan(part.targets)
+        # No patient's rows lie in two blocks.
+        for start, end in pairwise(
+            [*np.unique(part.patient.searchsorted(part.patient[::block])), len(inputs)]
+        ):
+            rows = inputs[start:end]
             reached = place[descend(torch.from_numpy(rows), *trees, self.depth).numpy()]  # type: ignore[call-arg, arg-type]
             row, node = np.nonzero(reached >= 0)[0], reached[reached >= 0]
             below = rows.take(columns[node] + row[:, None] * rows.shape[1]) <= self.tried_cut[node]
@@ -80,4 +88,7 @@ class NodeCounts(Query):
             adding = csc_array((shares[start + row].ravel(), *cells), shape=(len(counts), len(row)))
             adding.eliminate_zeros()
             counts += adding @ below
-        return counts.ravel()
+            if self.patients:
+                at = start + row
+                sides += patients_by_side(part.patient[at], node, len(self.nodes), recorded[at], below)
+        return np.append(counts, sides)

@@ -22,7 +22,7 @@ MAX_SHORTLIST = 1500
 _HELD_OUT_EVERY = 4
 
 
-class _Exact(Query):
+class ExactQuery(Query):
     def check(self, study: Study) -> None:
         if not study.privacy.exact:
             raise ValueError("this query needs an exact study")
@@ -31,7 +31,7 @@ class _Exact(Query):
         return 1.0
 
 
-class _OnShortlist(_Exact):
+class _OnShortlist(ExactQuery):
     among: Floats
 
     def check(self, study: Study) -> None:
@@ -51,7 +51,7 @@ def _codes_beside(part: Part, among: NDArray[Any], plain: Vector) -> Any:
     return sparse.hstack([codes_of(part)[:, among.astype(np.intp)], sparse.csr_matrix(plain)], format="csr")
 
 
-class Importance(_Exact):
+class Importance(ExactQuery):
     """Each candidate's ±√(gain × rows), and 1 for each that this site has at all.
 
     The root of a gain is much like a z-score. With the sign of the code's association, chance finds at different
@@ -67,7 +67,10 @@ class Importance(_Exact):
     def total(self, part: Part, random: Randomness) -> Vector:
         fitted, held = _split(part)
         rows, codes = fitted | (held & (not self.hold_out)), codes_of(part)
-        among, gains = np.flatnonzero(codes[rows].getnnz(axis=0) >= LEAF_ROWS), np.zeros(codes.shape[1])
+        owners = sparse.eye(part.patients, format="csr")[part.patient[rows]]
+        patients = (owners.T @ codes[rows]).getnnz(axis=0)
+        common = (codes[rows].getnnz(axis=0) >= LEAF_ROWS) & (patients >= part.study.privacy.min_group)
+        among, gains = np.flatnonzero(common), np.zeros(codes.shape[1])
         labels = part.targets[rows, 0]
         if booster := boosted(_codes_beside(part, among, part.features)[rows], labels):
             gains[among] = np.sqrt(booster.feature_importance("gain")[: len(among)] * len(labels))
@@ -76,7 +79,7 @@ class Importance(_Exact):
 
 
 class Trial(_OnShortlist):
-    """The held-out AUC of a model on the candidates `among`, times the rarer class's rows; and those rows."""
+    """The held-out AUC of a model on the candidates `among`, times the rarer class's patients; and those."""
 
     releases = "the AUC of LightGBM on the best codes"
 
@@ -86,7 +89,7 @@ class Trial(_OnShortlist):
     def total(self, part: Part, random: Randomness) -> Vector:
         fitted, held = _split(part)
         events = part.targets[held, 0]
-        weight = min(events.sum(), (1 - events).sum())
+        weight = min(part.share[held] @ events, part.share[held] @ (1 - events))
         inputs = _codes_beside(part, np.unique(self.among), part.features)
         booster = boosted(inputs[fitted], part.targets[fitted, 0])
         if not booster or not weight:

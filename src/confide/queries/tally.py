@@ -27,7 +27,7 @@ class Tally(Query):
     Under DP its vector is the cell's row of `codes`, then its error terms (each in [-1, 1]) times `emphasis`.
     `check` holds that to a norm of 1, and a row is in one group for each subgroup feature, so a patient moves
     the total by at most the root of columns × features. An exact study takes the plain cells and terms, the
-    terms' products, and the number of patients.
+    terms' products, the number of patients, and the cells again with each patient's rows sharing a weight of 1.
     """
 
     releases = "counts of patients by outcome and predicted risk, and sums of the prediction errors"
@@ -49,7 +49,7 @@ class Tally(Query):
         if self.emphasis.shape != (columns, TERMS) or not self.centre.shape == self.cap.shape == (columns,):
             raise ValueError("each column needs its emphasis, centre and cap")
         if (self.cap < 1e-3).any() or max(
-            self.size(study), sum(self.groups(study)) * self.cells
+            self.size(study) // (1 + study.privacy.exact), sum(self.groups(study)) * self.cells
         ) > MAX_VALUES:
             raise ValueError("a cap is too small, or there are too many cells")
         codes, emphasis = (np.square(field, dtype=np.float64) for field in (self.codes, self.emphasis))
@@ -77,7 +77,7 @@ class Tally(Query):
         return 2 * (int(self.edges.shape[1]) + 1)
 
     def _width(self, study: Study) -> int:
-        return self.cells + TERMS**2 + 1 if study.privacy.exact else int(self.codes.shape[2]) + TERMS
+        return 2 * self.cells + TERMS**2 + 1 if study.privacy.exact else int(self.codes.shape[2]) + TERMS
 
     def _members(self, part: Part) -> list[NDArray[np.intp]]:
         """Each row's group, for each way of dividing the patients."""
@@ -86,21 +86,20 @@ class Tally(Query):
     def _column(self, part: Part, column: int, predicted: Vector) -> Iterator[Vector]:
         observed = part.targets[:, column % len(part.study.heads)]
         exact, seen = part.study.privacy.exact, ~np.isnan(observed)
-        predicted, observed, weight = predicted[seen], observed[seen], part.weight[seen]
+        predicted, observed = predicted[seen], observed[seen]
+        weight, patient = part.weight[seen], part.patient[seen]
         bins, width = np.searchsorted(self.edges[column], predicted, "right"), self.cells // 2
         terms = error_terms(predicted, observed, float(self.centre[column]), float(self.cap[column])).T
+        weights = (weight, 1 / np.bincount(patient)[patient]) if exact else (weight,)
+        shares = [each * share for each in weights for share in (1 - observed, observed)]
         for groups, members in zip(self.groups(part.study), self._members(part), strict=True):
             group = members[seen]
-            cells = np.hstack(
-                [
-                    np.bincount(group * width + bins, weight * share, groups * width).reshape(groups, width)
-                    for share in (1 - observed, observed)
-                ]
-            )
+            counts = (np.bincount(group * width + bins, each, groups * width) for each in shares)
+            cells = np.hstack([each.reshape(groups, width) for each in counts])
             factors = terms if exact else weight[None]
             sums = np.stack([np.bincount(group, a * b, groups) for a in factors for b in terms], axis=1)
             if exact:
-                yield np.column_stack([cells, sums, patients_by_group(part.patient[seen], group, groups)])
+                yield np.column_stack([cells, sums, patients_by_group(patient, group, groups)])
             else:
                 yield np.hstack([cells @ self.codes[column], sums * self.emphasis[column]])
 

@@ -1,9 +1,9 @@
 """The tables of a study that say how it is run."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, Strict, StrictBool, StrictInt, field_validator
+from pydantic import BeforeValidator, Field, Strict, StrictBool, StrictInt, field_validator, model_validator
 
 from confide.study.section import Name, Names, Number, Section
 
@@ -50,6 +50,14 @@ class Privacy(Section):
         if not (0.01 <= epsilon <= 100 or epsilon == math.inf):
             raise ValueError("give a number from 0.01 to 100, or `inf` for an exact study")
         return epsilon
+
+    @model_validator(mode="after")
+    def _groups_need_an_exact_study(self) -> Self:
+        if "min_group" in self.model_fields_set and not self.exact:
+            raise ValueError(
+                "`min_group` is for an exact study; with a finite epsilon the noise guards small groups. Remove it"
+            )
+        return self
 
     @property
     def exact(self) -> bool:

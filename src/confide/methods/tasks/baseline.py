@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from confide.errors import ConfideError
 from confide.methods.schedule import Phase
@@ -12,8 +13,10 @@ from confide.methods.task import Task, refuse_model_settings
 from confide.methods.totals import Count
 from confide.queries.baseline import GroupSums, Histograms
 from confide.queries.census import Census
+from confide.records.encoding import Encoding
 from confide.records.variables import Variable, groups_of, variables_of
-from confide.results.metrics.intervals import SMALLEST_GROUP, Array, generator, joined, standard_errors
+from confide.results.disclosure import hidden
+from confide.results.metrics.intervals import Array, generator, joined, standard_errors
 from confide.results.result import Result
 from confide.results.statistics import table
 from confide.results.statistics.table import HIDDEN, QUANTILES, Cell, with_all
@@ -53,6 +56,10 @@ def _run(plan: Plan) -> Steps[Result]:
 
     variables, patients = variables_of(study), drawn(sizes, total.noise)
     observed = {v: sizes - block[0] for v, block in zip(variables, blocks, strict=True) if v.range}
+    # Under DP no group is small.
+    least = 1 if noisy else study.privacy.min_group
+    unseen = table.hidden_columns(sizes, least) | np.isin(np.arange(-1, len(sizes)), plan.screen.classes)
+    too_few = {v: _too_few(plan, v, counts, unseen) for v, counts in observed.items() if not noisy}
     quantiles: dict[Variable, list[Cell]] = {}
     if observed and noisy:
         edges = np.tile(np.linspace(-1, 1, _BINS + 1)[1:-1], (len(observed), 1))
@@ -61,40 +68,54 @@ def _run(plan: Plan) -> Steps[Result]:
             columns = with_all(drawn(bins, counts.noise), axis=1).swapaxes(0, 1)
             quantiles[variable] = [table.noisy_quantiles(variable, column) for column in columns]
     elif observed:
-        quantiles = yield from _exact_quantiles(observed)
+        quantiles = yield from _exact_quantiles(observed, too_few, least)
 
     # A table without groups has its first column alone.
     names = ["all", *(groups_of(study) if len(sizes) > 1 else ())]
-    unseen = table.hidden_columns(sizes) & (not noisy)
     cells = [
         HIDDEN if hide else table.count_cell(count, patients.sum(axis=1), noisy=noisy)
         for count, hide in zip(with_all(patients).T, unseen, strict=True)
     ]
+
+    def entries(variable: Variable, sums: Array) -> list[Cell]:
+        return _cells(variable, patients, sums, quantiles.get(variable), unseen, least)
+
     found = {
         "patients": dict(zip(names, cells, strict=False)),
         "without_outcome": census["without_outcome"],
         "variables": {
-            v.name: dict(
-                zip(names, _cells(v, patients, drawn(b, total.noise), quantiles.get(v)), strict=False)
-            )
+            v.name: dict(zip(names, entries(v, drawn(b, total.noise)), strict=False))
             for v, b in zip(variables, blocks, strict=True)
         },
     }
-    if not noisy and 0 < census["without_outcome"] < SMALLEST_GROUP:
-        found["without_outcome"] = None
     return Result(study, None, {"baseline": found})
 
 
 DESCRIBE = Task(_phases, _run, trains=False)
 
 
-def _cells(variable: Variable, patients: Array, sums: Array, quantiles: list[Cell] | None) -> list[Cell]:
+def _too_few(plan: Plan, number: Variable, observed: Array, unseen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The columns in which an exact study says nothing of a number."""
+    span, least = Encoding(plan.study).columns.get(number.name), plan.study.privacy.min_group
+    withheld = span.start in plan.screen.columns if span else number.name in plan.screen.scarce
+    # The hidden groups follow together from the others.
+    others = hidden(observed * ~unseen[1:], least, observed @ unseen[1:])
+    return np.asarray(unseen | np.append(False, others) | (with_all(observed).round(5) < least) | withheld)
+
+
+def _cells(
+    variable: Variable,
+    patients: Array,
+    sums: Array,
+    quantiles: list[Cell] | None,
+    unseen: NDArray[np.bool_],
+    least: int,
+) -> list[Cell]:
     """One variable's entry in each column, from draws of the groups' patients and of its sums."""
-    noisy, unseen = len(sums) > 1, table.hidden_columns(patients[0])
+    noisy = len(sums) > 1
     observed = patients - sums[:, 0] if variable.range else sums[:, 1:].sum(axis=1)
     counts = with_all(np.stack([sums[:, 0], observed], axis=1) if variable.range else sums)
-    hide = table.suppressed(counts[0], unseen) & (not noisy)
-    too_few = (unseen | table.hidden_columns(observed[0]) | (with_all(observed[0]) < 1)) & (not noisy)
+    hide = table.suppressed(counts[0], unseen, least)
     patients, observed, sums = with_all(patients), with_all(observed), with_all(sums)
 
     def count(row: int, column: int, of: Array) -> Cell:
@@ -109,7 +130,7 @@ def _cells(variable: Variable, patients: Array, sums: Array, quantiles: list[Cel
             # Shares are of all patients, since a share of the observed would give the missing away.
             levels = {level: count(row, column, patients) for row, level in enumerate(variable.levels, 1)}
             cell = {"levels": levels}
-        elif too_few[column]:
+        elif quantiles[column] is HIDDEN:
             cell = HIDDEN
         else:
             moments = table.number_cell(variable, observed[:, column], *sums[:, 1:, column].T, noisy=noisy)
@@ -118,12 +139,20 @@ def _cells(variable: Variable, patients: Array, sums: Array, quantiles: list[Cel
     return cells
 
 
-def _exact_quantiles(observed: dict[Variable, Array]) -> Steps[dict[Variable, list[Cell]]]:
-    """Closes in on the two values around each quantile, and interpolates between them as R and pandas do."""
+def _exact_quantiles(
+    observed: dict[Variable, Array], too_few: dict[Variable, NDArray[np.bool_]], least: int
+) -> Steps[dict[Variable, list[Cell]]]:
+    """Closes in on the two values around each quantile, and interpolates between them as R and pandas do.
+
+    The requests show the sites those values, so one is sought only with `least` patients on either side of it.
+    """
     counts = with_all(np.array(list(observed.values())))
     places = ((counts.round(5) - 1).clip(min=0)[..., None] * list(QUANTILES.values()))[..., None]
     # By number, column, quantile and side: the value sought has more than this many patients at or below it.
     ranks = np.floor(places) + np.array([0.5, 1.5])
+    beyond = np.minimum(np.floor(places) + 1, counts.round(5)[..., None, None] - np.ceil(places))[..., 0]
+    sought = ((beyond >= least) | (least == 1)) & ~np.array(list(too_few.values()))[..., None]
+    ranks[~sought] = 0
     low, width = np.full(ranks.shape, -1.0), 2.0
     for _ in range(_EXACT_ROUNDS):
         width /= _BINS
@@ -136,11 +165,16 @@ def _exact_quantiles(observed: dict[Variable, Array]) -> Steps[dict[Variable, li
             low[number, column] += width * (reached < ranks[number, column, ..., None]).sum(axis=-1)
 
     found = {}
-    for variable, ends, place in zip(observed, low + width / 2, places[..., 0] % 1, strict=True):
+    for variable, ends, place, known in zip(
+        observed, low + width / 2, places[..., 0] % 1, sought, strict=True
+    ):
         assert variable.range
         start, span = variable.range[0], variable.range[1] - variable.range[0]
         digits = -math.ceil(math.log10(span * width))
         lower, upper = np.moveaxis(start + (ends + 1) / 2 * span, -1, 0).round(digits)
-        values = (lower + (upper - lower) * place).tolist()
-        found[variable] = [dict(zip(QUANTILES, column, strict=True)) for column in values]
+        values = np.where(known, lower + (upper - lower) * place, np.array(None)).tolist()
+        found[variable] = [
+            HIDDEN if hide else dict(zip(QUANTILES, column, strict=True))
+            for column, hide in zip(values, too_few[variable], strict=True)
+        ]
     return found

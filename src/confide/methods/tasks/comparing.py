@@ -17,7 +17,7 @@ from confide.methods.totals import readings
 from confide.queries.base import Terms
 from confide.queries.census import Census
 from confide.queries.tally import Tally
-from confide.results.metrics.intervals import SMALLEST_GROUP, Figures
+from confide.results.metrics.intervals import Figures
 from confide.results.predictor import Predictor
 from confide.results.result import Result
 from confide.study import Study
@@ -111,8 +111,8 @@ def _phases(study: Study) -> dict[str, Phase]:
 def _run(plan: Plan) -> Steps[Result]:
     settings, candidates = plan.study.cross_validation, _search(plan.study)[0]
     validating = yield from fitting.count_validation(plan)
-    if not settings and validating.census and plan.study.privacy.exact:
-        _check_enough(validating.census.patients)
+    if not settings and validating.census:
+        _check_enough(plan, "validation", validating.census.patients)
     folds = (yield from cross_validation.find_folds(settings)) if settings else ()
     table: list[Figures] = []
     for index, candidate in enumerate(candidates):
@@ -126,6 +126,11 @@ def _run(plan: Plan) -> Steps[Result]:
             winner, best, trained = index, predictor.without_folds(), metrics
         announce(plan, "Candidate", index + 1, len(candidates))
 
+    if all(head.get("hidden") for entry in table for head in entry["heads"].values()):
+        raise ConfideError(
+            f"data.split: fewer than {plan.study.privacy.min_group} of the patients to choose a model on have the "
+            "outcome, or as few lack it. Give validation a larger share, or add `[cross_validation]`."
+        )
     study = candidates[winner].study
     testing = narrowed(plan, study, evaluation.phases(plan.study), "test")
     tested = yield from relayed(
@@ -146,8 +151,7 @@ def _try(
     predictor, metrics = yield from fitted
     part = candidate.phases["selection"].part
     patients = metrics["participants"][part]["patients"]
-    if plan.study.privacy.exact:
-        _check_enough(patients)
+    _check_enough(plan, part, patients)
     scoring = narrowed(plan, candidate.study, {name: candidate.phases[name] for name in _SELECTION}, part)
     design = yield from locate(scoring, "selection predictions", (predictor,), patients)
     query = design.tally(binary=(0.25, 0.1, 0.65), score=(0.02, 0.98))
@@ -157,11 +161,11 @@ def _try(
     return predictor, metrics, heads
 
 
-def _check_enough(patients: float) -> None:
-    if patients < SMALLEST_GROUP:
+def _check_enough(plan: Plan, part: str, patients: float) -> None:
+    if plan.too_few(part, patients):
         raise ConfideError(
-            f"data.split: fewer than {SMALLEST_GROUP} patients are there to choose a model on. "
-            "Give validation a larger share, or add `[cross_validation]`."
+            f"data.split: fewer than {plan.study.privacy.min_group} patients are there to choose a model on, "
+            "leaving aside any one site's. Give validation a larger share, or add `[cross_validation]`."
         )
 
 

@@ -1,5 +1,6 @@
 """Carrying a saved model's preprocessing and weights over to a study with other columns and outcomes."""
 
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -28,9 +29,9 @@ def layers_of(module: nn.Module) -> dict[str, nn.Linear]:
 
 
 class Inheritance:
-    """What `study` takes from `saved`, or ConfideError if the two do not fit."""
+    """What `study` takes from `saved`, or ConfideError if the two do not fit. `withheld` columns stay out."""
 
-    def __init__(self, study: Study, saved: Result) -> None:
+    def __init__(self, study: Study, saved: Result, withheld: Collection[int] = ()) -> None:
         self.study, self.source, self.predictor = study, saved.study, saved.model
         if self.source.model.kind not in KINDS or self.predictor.by_fold:
             raise ConfideError(
@@ -39,7 +40,7 @@ class Inheritance:
         for name in (*study.vectors, *self.source.vectors):
             raise ConfideError(f"features.{name}: transfer takes numbers and levels only. Train a new model.")
         self.features = [name for name in study.features if name in self.source.features]
-        self._ours, self._theirs = self._shared_columns()
+        self._ours, self._theirs = self._shared_columns(withheld)
         self._heads = self._matching_heads()
         self._module = self.predictor.module(self.source)
         self.layers = self._kept_layers()
@@ -113,7 +114,7 @@ class Inheritance:
             else np.asarray(np.linalg.solve(transform.basis, plain.T).T, float)
         )
 
-    def _shared_columns(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    def _shared_columns(self, withheld: Collection[int]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Features are matched by name, and their levels by value. A column that the model ignores is not shared."""
         ours, theirs = _columns(self.study), _columns(self.source)
         for name in self.features:
@@ -130,6 +131,11 @@ class Inheritance:
             raise ConfideError(
                 "features: none has the name of one of the saved model's. Name those that are the same alike. "
                 + nearest(next(iter(self.study.features)), self.source.features)
+            )
+        if not (pairs := [pair for pair in pairs if pair[0] not in withheld]):
+            raise ConfideError(
+                "features: each that the saved model shares marks out too few patients for an exact study. "
+                "Add patients, or train a new model."
             )
         new, old = np.array(pairs).T
         return new, old

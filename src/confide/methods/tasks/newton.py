@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import logit
 
-from confide.methods import scaling
+from confide.methods import scaling, screening
 from confide.methods.schedule import Phase
 from confide.methods.steps import Ask, Steps
 from confide.methods.totals import Count, MomentSums, symmetric
 from confide.queries.census import Census
+from confide.queries.groups import Groups
 from confide.queries.moments import Moments
 from confide.queries.regression import INFORMATION, PAIRS, PATIENTS, SCORE, NewtonSums, ScoreSpread
 from confide.records.design import INTERCEPT, terms_of
 from confide.records.encoding import Encoding
-from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.results.statistics.estimates import cohens_d, inference
 from confide.study import Head, Study
 from confide.values import LARGEST_VALUE, Matrix, Vector
@@ -28,6 +29,7 @@ _SETTLED = 1e-5
 _SINGULAR = 1e-4
 # Sums up to this leave room in the exact grid.
 _ROOM = 2.0**20
+_FEW_EVENTS = "have the outcome, or as few lack it"
 
 
 class Sums(NamedTuple):
@@ -49,7 +51,9 @@ class Sums(NamedTuple):
     def of(cls, query: NewtonSums, values: Vector) -> Self:
         width = len(query.coefficients)
         score, upper, (patients, *exact) = np.split(values, [width, width + width * (width + 1) // 2])
-        sums = score / SCORE, symmetric(upper / INFORMATION, width), round(patients / PATIENTS)
+        # A term that was left out keeps a coefficient of 0.
+        information = symmetric(upper / INFORMATION, width) + np.diag(~_fitted(query))
+        sums = score / SCORE, information, round(patients / PATIENTS)
         if not exact:
             return cls(*sums)
         return cls(*sums, exact[0], exact[1] * PAIRS, exact[2], tuple(exact[3:5]), tuple(exact[5:]))
@@ -73,6 +77,7 @@ def phases(study: Study) -> dict[str, Phase]:
     return {
         "census": Phase(Census, "train", 0.01),
         "moments": Phase(Moments, "train", 0.07),
+        **({"complete rows": Phase(Groups, "train", 0.01, releases=heads)} if _screens(study) else {}),
         "approach": Phase(NewtonSums, "train", 0.12 * min(3, steps / heads), releases=steps),
         "estimate": Phase(NewtonSums, "train", 0.6, releases=heads),
         # A score's residuals are small beside their bound, the whole range, so their spread drowns sooner.
@@ -80,6 +85,15 @@ def phases(study: Study) -> dict[str, Phase]:
             ScoreSpread, "train", 0.2 if any(h.range for h in study.heads) else 0.08, releases=heads
         ),
     }
+
+
+def _screens(study: Study) -> bool:
+    """Each request shows the coefficients so far. A fit by site shows them to that site alone."""
+    return screening.applies(study) and not study.regression.by_site
+
+
+def _fitted(query: NewtonSums) -> NDArray[np.bool_]:
+    return np.append(True, query.scale != 0)
 
 
 def _steps(study: Study, head: Head) -> int:
@@ -93,7 +107,7 @@ def fits(study: Study) -> Steps[list[Fit]]:
     """A fit for each head."""
     total = yield Ask("census", Census())
     count, terms = Count.of(total), terms_of(study)
-    if count.patients < max(SMALLEST_GROUP, 3 * count.noise):
+    if count.patients < max(study.privacy.min_group, 3 * count.noise):
         return [Fit(_too_few(study))] * len(study.heads)
     total = yield Ask("moments", Moments())
     means, blur = MomentSums.of(study, total.values / count.weight), total.noise / count.weight
@@ -104,13 +118,23 @@ def fits(study: Study) -> Steps[list[Fit]]:
     radius = math.sqrt(max(1, count.weight / _ROOM) if study.privacy.exact else 2 * typical)
     found = []
     for index, head in enumerate(study.heads):
+        kept = np.ones(len(terms))
+        if _screens(study):
+            total = yield Ask("complete rows", Groups(complete=index))
+            block = screening.Block(study, total.values)
+            screen = screening.screen_of([block])
+            if screen.closed or block.few_of(head):
+                cause = "have the outcome and every feature" if screen.closed else _FEW_EVENTS
+                found.append(Fit(f"{_too_few(study)} {cause}, leaving aside any one site's"))
+                continue
+            kept[np.isin(columns, screen.columns)] = 0
         mean = means.positives[index] / max(1 - means.unobserved[index], 1e-6)
         floor = min(max(blur, 1e-4), 0.25)
         intercept = np.clip(mean, 0, 1) if head.range else logit(np.clip(mean, floor, 1 - floor))
         query = NewtonSums(
             head=index,
-            centre=transform.centre[columns],
-            scale=transform.scale[columns],
+            centre=transform.centre[columns] * kept,
+            scale=transform.scale[columns] * kept,
             coefficients=np.array([intercept, *np.zeros(len(terms))]),
             radius=radius,
         )
@@ -143,7 +167,7 @@ def _fit(study: Study, head: Head, query: NewtonSums) -> Steps[Fit]:
 def _conclude(study: Study, head: Head, query: NewtonSums) -> Steps[Fit]:
     """The last step, whose error alone is the estimate's: it undoes that of the earlier ones."""
     total = yield Ask("estimate", query)
-    sums, width = Sums.of(query, total.values), len(query.coefficients)
+    sums, width = Sums.of(query, total.values), int(_fitted(query).sum())
     if reason := _obstacle(study, head, sums, total.noise):
         return Fit(reason)
     inverse = np.linalg.inv(sums.information)
@@ -170,13 +194,15 @@ def _conclude(study: Study, head: Head, query: NewtonSums) -> Steps[Fit]:
     deviations = gain * np.sqrt(np.diag(convert @ inverse @ spread @ inverse @ convert.T))
     names = [INTERCEPT, *(term.name for term in terms_of(study))]
     terms = {
-        name: inference(value, error, freedom)
-        for name, value, error in zip(names, estimates, deviations, strict=True)
+        name: inference(value, error, freedom) if fitted else {"hidden": True}
+        for name, value, error, fitted in zip(names, estimates, deviations, _fitted(query), strict=True)
     }
-    facts = {"patients": max(0, sums.patients), "standard_errors": errors}
+    facts: dict[str, Any] = {"patients": max(0, sums.patients), "standard_errors": errors}
+    if withheld := [name for name, term in terms.items() if "hidden" in term]:
+        facts["withheld"] = withheld
     if total.noise:
         return Fit("", facts, terms)
-    return _with_groups(study, head, sums, Fit("", facts | {"rows": round(sums.rows)}, terms))
+    return _with_groups(study, head, sums, Fit("", facts | {"rows": round(sums.rows)}, terms), width)
 
 
 def _spread(query: NewtonSums, shrink: float) -> Steps[Matrix]:
@@ -199,16 +225,20 @@ def _blur(sums: Sums, noise: float) -> float:
 
 def _too_few(study: Study) -> str:
     exact = study.privacy.exact
-    return f"fewer than {SMALLEST_GROUP} patients" if exact else "too few patients for this privacy budget"
+    return (
+        f"fewer than {study.privacy.min_group} patients"
+        if exact
+        else "too few patients for this privacy budget"
+    )
 
 
 def _obstacle(study: Study, head: Head, sums: Sums, noise: float) -> str:
-    if not noise and sums.patients < SMALLEST_GROUP:
+    if not noise and sums.patients < study.privacy.min_group:
         return f"{_too_few(study)} have the outcome and every feature"
     if not noise and sums.patients <= len(sums.score):
         return "there are no more patients than coefficients"
-    if not noise and not head.range and min(sums.classes) < SMALLEST_GROUP:
-        return f"{_too_few(study)} have the outcome, or as few lack it"
+    if not noise and not head.range and min(sums.classes) < study.privacy.min_group:
+        return f"{_too_few(study)} {_FEW_EVENTS}"
     spreads, axes = np.linalg.eigh(sums.information)
     if spreads[0] > _blur(sums, noise):
         return ""
@@ -228,7 +258,7 @@ def _to_own_units(study: Study, head: Head, query: NewtonSums) -> Matrix:
     return np.asarray(convert * (head.range[1] - head.range[0] if head.range else 1))
 
 
-def _with_groups(study: Study, head: Head, sums: Sums, fit: Fit) -> Fit:
+def _with_groups(study: Study, head: Head, sums: Sums, fit: Fit, width: int) -> Fit:
     """Adds the size of each term's smallest group and, for two groups of independent scores, Cohen's d."""
     ends = np.cumsum([len(feature.levels) for feature in study.features.values()])
     levels: dict[str, Vector] = dict(zip(study.features, np.split(np.array(sums.levels), ends), strict=False))
@@ -238,7 +268,7 @@ def _with_groups(study: Study, head: Head, sums: Sums, fit: Fit) -> Fit:
             fit.smallest[term.name] = min(counts[0], counts[term.level])
             # With the other coefficients, the intercept and the overall mean would give a hidden one away.
             fit.smallest[INTERCEPT] = min(fit.smallest.get(INTERCEPT, math.inf), counts.min())
-            if head.range and len(counts) == 2 and sums.rows == sums.patients:
+            if head.range and len(counts) == 2 and sums.rows == sums.patients and "hidden" not in found:
                 t = found["estimate"] / found["standard_error"]
-                found["cohens_d"] = cohens_d(t, (counts[0], counts[1]), sums.rows - len(sums.score))
+                found["cohens_d"] = cohens_d(t, (counts[0], counts[1]), sums.rows - width)
     return fit

@@ -13,9 +13,9 @@ from confide.methods.task import Task, refuse_model_settings
 from confide.methods.tasks import newton
 from confide.methods.tasks.newton import Fit
 from confide.records.design import terms_of
-from confide.results.metrics.intervals import SMALLEST_GROUP, hidden
 from confide.results.result import Result
 from confide.results.statistics.estimates import random_effects
+from confide.results.statistics.table import HIDDEN
 from confide.study import Study
 
 MAX_TERMS = 500
@@ -39,9 +39,12 @@ def _run(plan: Plan) -> Steps[Result]:
         for site in plan.sites:
             fits = yield from alone(site, newton.fits(study))
             by_site[site] = fits or [Fit("it dropped out")] * len(study.heads)
-        found = [_across(dict(zip(by_site, own, strict=True))) for own in zip(*by_site.values(), strict=True)]
+        found = [
+            _across(study, dict(zip(by_site, own, strict=True)))
+            for own in zip(*by_site.values(), strict=True)
+        ]
     else:
-        found = [_shown(fit, _small(fit)) for fit in (yield from newton.fits(study))]
+        found = [_shown(study, fit) for fit in (yield from newton.fits(study))]
     heads = {
         head.name: {"family": "linear" if head.range else "logistic"} | record
         for head, record in zip(study.heads, found, strict=True)
@@ -52,33 +55,24 @@ def _run(plan: Plan) -> Steps[Result]:
 REGRESS = Task(_phases, _run, trains=False)
 
 
-def _small(fit: Fit) -> set[str]:
-    return {name for name, patients in fit.smallest.items() if patients < SMALLEST_GROUP}
-
-
-def _shown(fit: Fit, hide: set[str]) -> dict[str, Any]:
+def _shown(study: Study, fit: Fit) -> dict[str, Any]:
     if fit.reason:
         return {"reason": fit.reason}
-    terms = {name: {"hidden": True} if name in hide else term for name, term in fit.terms.items()}
-    return fit.facts | {"terms": terms}
+    few = {name for name, patients in fit.smallest.items() if patients < study.privacy.min_group}
+    return fit.facts | {"terms": {name: HIDDEN if name in few else term for name, term in fit.terms.items()}}
 
 
-def _across(sites: Mapping[str, Fit]) -> dict[str, Any]:
-    """A site's hidden coefficient still counts in the mean."""
-    fitted = {site: fit for site, fit in sites.items() if not fit.reason}
-    hide = {site: _small(fit) for site, fit in sites.items()}
-    pooled = Fit("fewer than two sites could fit it")
-    if len(fitted) > 1:
-        first = next(iter(fitted.values()))
-        pooled = Fit(facts={"patients": sum(fit.facts["patients"] for fit in fitted.values())})
-        for name in first.terms:
-            pooled.terms[name] = _pooled([fit.terms[name] for fit in fitted.values()])
-        for name in first.smallest:
-            patients = np.array([fit.smallest[name] for fit in fitted.values()])
-            pooled.smallest[name] = patients.sum()
-            for site in np.array(list(fitted))[hidden(patients)]:
-                hide[site].add(name)
-    return _shown(pooled, _small(pooled)) | {"sites": {s: _shown(fit, hide[s]) for s, fit in sites.items()}}
+def _across(study: Study, sites: Mapping[str, Fit]) -> dict[str, Any]:
+    """A site's hidden coefficient stays out of the mean, which with τ² and the errors would give it away."""
+    shown = {site: _shown(study, fit) for site, fit in sites.items()}
+    fitted = [own for own in shown.values() if "terms" in own]
+    if len(fitted) < 2:
+        return {"reason": "fewer than two sites could fit it", "sites": shown}
+    terms = {}
+    for name in fitted[0]["terms"]:
+        known = [own["terms"][name] for own in fitted if "hidden" not in own["terms"][name]]
+        terms[name] = _pooled(known) if len(known) > 1 else HIDDEN
+    return {"patients": sum(own["patients"] for own in fitted), "terms": terms, "sites": shown}
 
 
 def _pooled(terms: list[dict[str, Any]]) -> dict[str, Any]:

@@ -15,7 +15,6 @@ from confide.methods.totals import symmetric
 from confide.queries.ranking import MAX_SHORTLIST, Importance, JointFit, Trial
 from confide.queries.selection import COUNT_SCALE, CodeSums
 from confide.records.encoding import Encoding
-from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.results.result import Result
 from confide.study import Study
 from confide.study.tasks import MAX_KEEP
@@ -55,12 +54,14 @@ def _phases(study: Study) -> dict[str, Phase]:
 def _run(plan: Plan) -> Steps[Result]:
     study, keep = plan.study, plan.study.selection.keep
     found: dict[str, Any] = {}
+    if study.heads[0].outcome in plan.screen.scarce:
+        return Result(study, None, {"selection": {"search": [], "selected": []}})
     if study.privacy.exact:
         if not keep:
             keep, found["search"] = yield from _search(plan)
         shortlist = _ranked((yield from _importance(plan, hold_out=False)))[: min(3 * keep, MAX_SHORTLIST)]
         scores = np.zeros(len(study.code_set.candidates))
-        scores[shortlist] = yield from _joint_scores(study, shortlist)
+        scores[shortlist] = yield from _joint_scores(plan, shortlist)
     else:
         total = yield Ask("scores", CodeSums())
         by_class = total.values.reshape(2, -1)
@@ -87,17 +88,17 @@ def _importance(plan: Plan, *, hold_out: bool) -> Steps[Vector]:
     )
 
 
-def _joint_scores(study: Study, shortlist: NDArray[np.intp]) -> Steps[Vector]:
+def _joint_scores(plan: Plan, shortlist: NDArray[np.intp]) -> Steps[Vector]:
     """Each code's coefficient in one ridge regression over all sites, times the root of its information.
 
     A site's trees see few patients with any one code, so they are good for a shortlist and not for its order.
     """
-    width = len(shortlist) + Encoding(study).width + 1
-    coefficients = np.zeros(width)
+    free = ~np.pad(plan.screen.withheld(Encoding(plan.study).width), (len(shortlist), 1))
+    width, coefficients = len(free), np.zeros(len(free))
     for _ in range(_NEWTON_STEPS):
         total = yield Ask("joint fit", JointFit(among=shortlist.astype(float), coefficients=coefficients))
-        information = symmetric(total.values[width:], width) + np.eye(width)
-        step = np.linalg.solve(information, total.values[:width] - coefficients)
+        information = symmetric(total.values[width:], width) * np.outer(free, free) + np.eye(width)
+        step = np.linalg.solve(information, total.values[:width] * free - coefficients)
         coefficients = coefficients + step / max(1, np.abs(step).max() / 3)
     return np.asarray(coefficients * np.sqrt(information.diagonal()))[: len(shortlist)]
 
@@ -109,7 +110,7 @@ def _search(plan: Plan) -> Steps[tuple[int, list[dict[str, float]]]]:
     for count in range(step, min(len(ranked) + step, MAX_KEEP + 1), step)[:_MOST_STEPS]:
         total = yield Ask("search", Trial(among=ranked[:count].astype(float)))
         weighted, weight = total.values
-        if weight < SMALLEST_GROUP:
+        if weight < plan.study.privacy.min_group:
             break
         tried.append({"codes": min(count, len(ranked)), "auc": float(weighted / weight)})
         if weighted / weight >= best * (1 + _GAIN):

@@ -13,7 +13,6 @@ from confide.methods.tallying import locate
 from confide.methods.task import Task
 from confide.methods.tasks.training import TRAIN
 from confide.queries.tally import Tally
-from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.results.predictor import Predictor
 from confide.results.result import Result
 from confide.study import Study
@@ -55,8 +54,12 @@ COMPARE_SITES = Task(_phases, _run)
 def _own_models(plan: Plan) -> Steps[dict[str, Predictor]]:
     own = {}
     for site in plan.sites:
-        fitted = yield from alone(site, fitting.fit(Plan(plan.schedule, (site,), plan.seed)))
-        if fitted and fitted[1]["participants"]["train"]["patients"] >= SMALLEST_GROUP:
+        if site in plan.screen.small_sites:
+            continue
+        fitted = yield from alone(
+            site, fitting.fit(Plan(plan.schedule, (site,), plan.seed, screen=plan.screen))
+        )
+        if fitted and fitted[1]["participants"]["train"]["patients"] >= plan.study.privacy.min_group:
             own[site] = fitted[0]
     return own
 

@@ -70,7 +70,7 @@ def _phases(study: Study) -> dict[str, Phase]:
 
 def _run(plan: Plan) -> Steps[Result]:
     assert plan.saved, "`saved_model` demands one"
-    inherited = Inheritance(plan.study, plan.saved)
+    inherited = Inheritance(plan.study, plan.saved, plan.screen.columns)
     result = yield from train_and_test(plan, fitting.fit(plan, begin=partial(_start, inherited)))
     taken = {"layers": inherited.layers, "features": inherited.features}
     return replace(result, metrics=result.metrics | {"transferred_from": origin(plan.saved) | taken})

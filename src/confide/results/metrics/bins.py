@@ -13,6 +13,7 @@ THRESHOLDS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.9
 _POINTS = 4000
 _SLICES = 4
 _REDRAWS = 30
+_REACH = 12
 
 
 @dataclass(frozen=True)
@@ -46,17 +47,22 @@ class Bins:
 
 def ladder(signal: float) -> Array:
     """Even steps in the logit, as fine as `signal`, the number of patients for each unit of noise, allows."""
-    step, reach = (0.02, 12) if np.isinf(signal) else (float(np.clip(6 / np.sqrt(signal), 0.2, 1)), 8)
+    step, reach = (0.02, _REACH) if np.isinf(signal) else (float(np.clip(6 / np.sqrt(signal), 0.2, 1)), 8)
     return np.arange(-reach, reach + step / 2, step, dtype=np.float64)
 
 
 def bins_for(steps: Array, counts: Array, noise: float, *, size: int, binary: bool, cap: float) -> Bins:
-    """`size` bins from the noisy `counts` between the `steps` of a ladder."""
+    """`size` bins from the noisy `counts` between the `steps` of a ladder.
+
+    The sites are sent the edges. Without noise, fine quantiles would be single patients' predictions, so the
+    edges follow a logistic curve with the predictions' mean and spread.
+    """
     mass = _standing_out(counts, noise)
     logits = _quantiles(steps, mass)
-    risks = expit(logits)
+    smooth = logits.mean() + logits.std() * np.sqrt(3) / np.pi * logit((np.arange(_POINTS) + 0.5) / _POINTS)
+    risks = expit(logits if noise else smooth.clip(-_REACH, _REACH))
     # Patients with the outcome get as many bins as those without, however rare they are.
-    weight = risks / risks.sum() + (1 - risks) / (1 - risks).sum() if binary else np.ones(_POINTS)
+    weight = risks / risks.sum() + (1 - risks) / (1 - risks).sum() if binary and noise else np.ones(_POINTS)
     rank = weight.cumsum() / weight.sum()
     wanted = np.arange(1, size) / size
     edges = np.interp(wanted, rank, risks)
@@ -70,7 +76,7 @@ def bins_for(steps: Array, counts: Array, noise: float, *, size: int, binary: bo
         np.array([_bin_logits(_quantiles(steps, _standing_out(again, noise)), cuts)[0] for again in redrawn])
         - means
     )
-    return Bins(edges, means, slices, doubts, float(risks.mean()), cap)
+    return Bins(edges, means, slices, doubts, float(expit(logits).mean()), cap)
 
 
 def _standing_out(counts: Array, noise: float) -> Array:

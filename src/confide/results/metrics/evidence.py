@@ -24,7 +24,8 @@ class Reading(NamedTuple):
     """One release: `cells` is the cell counts times `codes`, and `terms` the summed terms times `emphasis`.
 
     A cell is an outcome (no, then yes) and a bin of the prediction. Only an exact study has `products`,
-    the summed products of each pair of terms, and `patients`.
+    the summed products of each pair of terms, `patients`, and `people`: the cells, by outcome and bin, with each
+    patient's rows sharing a weight of 1, which never counts more patients than there are.
     """
 
     cells: Array
@@ -34,6 +35,7 @@ class Reading(NamedTuple):
     noise: float
     products: Array | None = None
     patients: float | None = None
+    people: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Evidence:
     term_noise: Array
     products: Array | None
     patients: float | None
+    people: Array | None = None
 
     @property
     def noisy(self) -> bool:
@@ -58,7 +61,7 @@ class Evidence:
 def summed(readings: Sequence[Reading]) -> Reading:
     """Different patients' answers to one query, as one answer."""
     exact = readings[0].patients is not None
-    names = ("cells", "terms", "products", "patients") if exact else ("cells", "terms")
+    names = ("cells", "terms", "products", "patients", "people") if exact else ("cells", "terms")
     sums: dict[str, Any] = {name: sum(getattr(reading, name) for reading in readings) for name in names}
     return readings[0]._replace(noise=math.hypot(*(reading.noise for reading in readings)), **sums)
 
@@ -71,7 +74,13 @@ def combined(readings: Sequence[Reading]) -> Evidence:
         share = first.patients / max(first.terms[0], 1)
         cells = first.cells.reshape(2, -1) * share
         return Evidence(
-            cells, None, first.terms * share, np.zeros(TERMS), first.products * share, first.patients
+            cells,
+            None,
+            first.terms * share,
+            np.zeros(TERMS),
+            first.products * share,
+            first.patients,
+            first.people,
         )
     coded = [(r.codes / r.noise, r.cells / r.noise) for r in readings if r.codes is not None]
     covariance = np.linalg.pinv(sum(codes @ codes.T for codes, _ in coded), hermitian=True).astype(float)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from confide.results.disclosure import ROUNDING, small
 from confide.results.metrics.bins import Bins, even_cuts, merged, rising, spaced
 from confide.results.metrics.errors import dispersion, error_figures
 from confide.results.metrics.evidence import Evidence
 from confide.results.metrics.intervals import (
     DRAWS,
     SHARE,
-    SMALLEST_GROUP,
     Array,
     Scale,
     figures,
@@ -28,11 +28,19 @@ Cuts = NDArray[np.intp]
 _CURVE_POINTS = 40
 
 
-def head_figures(head: Head, bins: Bins, evidence: Evidence, *, curves: bool) -> dict[str, Any]:
+def classes(head: Head, people: Array) -> Array:
+    """The groups that a head's figures describe: the patients without the outcome and with it, or all."""
+    return np.atleast_1d(people.sum(axis=None if head.range else 1))
+
+
+def head_figures(
+    head: Head, bins: Bins, evidence: Evidence, min_group: int = 1, *, curves: bool
+) -> dict[str, Any]:
     """Without `curves`, only what fits a row of a table."""
-    if evidence.patients is not None and evidence.patients < SMALLEST_GROUP:
+    people = evidence.people
+    if people is not None and (not evidence.patients or small(classes(head, people), min_group).any()):
         return {"hidden": True}
-    sample = Sample(bins, evidence, bins.thresholds() if curves else bins.usual_threshold())
+    sample = Sample(bins, evidence, bins.thresholds() if curves else bins.usual_threshold(), min_group)
     errors = error_figures(head, bins, evidence, sample.draws)
     if head.range:
         return errors | {"patients": sample.patients(score=True)} | _score_curve(head, sample, curves)
@@ -52,16 +60,16 @@ def head_figures(head: Head, bins: Bins, evidence: Evidence, *, curves: bool) ->
 class Sample:
     """The cells and their redrawn copies. An exact study's fine bins are redrawn in runs, which is quicker."""
 
-    def __init__(self, bins: Bins, evidence: Evidence, thresholds: dict[float, int]) -> None:
+    def __init__(self, bins: Bins, evidence: Evidence, thresholds: dict[float, int], min_group: int) -> None:
         self.bins, self.evidence, self.noisy = bins, evidence, evidence.noisy
         counts = evidence.cells.sum(axis=0)
-        if self.noisy:
+        if evidence.people is None:
             self.shown = self._cuts = np.arange(1, len(counts))
         else:
             points = even_cuts(counts, _CURVE_POINTS).tolist()
             # Few patients allow few cuts, and one half is the threshold that papers report.
             wanted = [thresholds[t] for t in sorted(thresholds, key=lambda t: t != 0.5)]
-            self.shown = spaced(counts, [*wanted, *points], SMALLEST_GROUP - 1e-6)
+            self.shown = spaced(evidence.people.sum(axis=0), [*wanted, *points], min_group - ROUNDING)
             self._cuts = np.union1d(self.shown, points)
         self.thresholds = {t: cut for t, cut in thresholds.items() if cut in self.shown}
         cells, random = merged(evidence.cells, self._cuts), generator()

@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 Figures = dict[str, Any]
 DRAWS = 1500
-# An exact study shows nothing of fewer patients than this.
-SMALLEST_GROUP = 10
 OTHERS = "(the others together)"
 
 
@@ -83,11 +81,3 @@ def figures(named: dict[str, tuple[Array, Scale]], *, noisy: bool) -> dict[str, 
 def joined(*records: dict[str, Any]) -> dict[str, Any]:
     merged = {key: value for record in records for key, value in record.items()}
     return merged | {"swamped": [name for record in records for name in record.get("swamped", ())]}
-
-
-def hidden(patients: Array, unlisted: float = 0) -> NDArray[np.bool_]:
-    """The groups of an exact study that are too small to show, and any that would give them by subtraction."""
-    small = patients < SMALLEST_GROUP
-    if 0 < patients[small].sum() + unlisted < SMALLEST_GROUP and not small.all():
-        small[np.where(small, np.inf, patients).argmin()] = True
-    return small

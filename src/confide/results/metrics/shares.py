@@ -3,15 +3,14 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from confide.results.metrics.intervals import (
     SHARE,
-    SMALLEST_GROUP,
     Array,
     Scale,
     figures,
     generator,
-    hidden,
     jitter,
     ratio,
     resampled,
@@ -20,10 +19,10 @@ from confide.results.metrics.intervals import (
 
 
 def band_figures(
-    starts: list[float], observed: Array, predicted: Array, distance: Array, noise: float
+    starts: list[float], counted: list[Array], unshown: NDArray[np.bool_], noise: float
 ) -> dict[str, Any]:
-    """From the patients in each band, and those whose predicted band is right, one off, or further off."""
-    random = generator()
+    """From the patients in each observed and each predicted band, and those whose is right, one off, or further."""
+    random, (*sides, distance) = generator(), counted
 
     def shares(counts: Array) -> Array:
         draws = resampled(counts, 0.5, random) + jitter(np.eye(len(counts)) * noise**2, random)
@@ -31,9 +30,8 @@ def band_figures(
 
     right, near, _ = shares(distance)
     rows: list[dict[str, Any]] = [{"from": start} for start in (None, *starts)]
-    for name, counts in ("observed", observed), ("predicted", predicted):
-        unshown = np.zeros(len(counts), bool) if noise else hidden(counts) & (counts > 0)
-        for row, draws, small in zip(rows, shares(counts), unshown, strict=True):
+    for name, counts, hide in zip(("observed", "predicted"), sides, unshown, strict=True):
+        for row, draws, small in zip(rows, shares(counts), hide, strict=True):
             row[name] = {"hidden": True} if small else figures({"share": (draws, SHARE)}, noisy=noise > 0)
     named = {"band_accuracy": (right, SHARE), "within_one_band": (right + near, SHARE)}
     return figures(named, noisy=noise > 0) | {"bands": rows}
@@ -43,8 +41,6 @@ def influence_figures(
     names: list[str], count: float, sums: Array, squares: Array | None, noise: float, count_noise: float
 ) -> list[dict[str, Any]]:
     """Most influential first. Under DP the spread is taken as half the most that a mean in [0, 1] allows."""
-    if not noise and count < SMALLEST_GROUP:
-        return []
     random, patients = generator(), max(count, 1)
     means = (sums / patients).clip(0, 1)
     variances = means * (1 - means) / 2 if squares is None else (squares / patients - means**2).clip(min=0)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from confide.results.disclosure import small
 from confide.results.metrics.intervals import (
     SHARE,
     Array,
     Figures,
     figures,
     generator,
-    hidden,
     joined,
     ratio,
     resampled,
@@ -35,7 +35,9 @@ def _mean(records: list[Figures], name: str) -> Figures:
     return found | {"swamped": [name] * any(name in record["swamped"] for record in records)}
 
 
-def pattern_figures(names: list[str], counts: Array, patients: Array | None, noise: float) -> list[Figures]:
+def pattern_figures(
+    names: list[str], counts: Array, patients: Array | None, noise: float, min_group: int
+) -> list[Figures]:
     """For each observed pattern: its share, and how often the model is right on all outcomes and on each."""
     random, patterns, noisy = generator(), np.arange(len(counts)), noise > 0
     rows = counts.sum(axis=1).clip(min=1e-9)
@@ -43,7 +45,10 @@ def pattern_figures(names: list[str], counts: Array, patients: Array | None, noi
     per_patient = np.ones(len(rows)) if patients is None else rows / patients.clip(min=1)
     draws = resampled(counts / per_patient[:, None], 1 / len(counts), random) * per_patient[:, None]
     draws += noise * standard_errors(counts.size, random).reshape(draws.shape)
-    unshown = np.zeros(len(rows), bool) if patients is None else hidden(patients)
+    unshown = np.zeros(len(rows), bool)
+    if patients is not None:
+        # The outcomes' prevalences would give a small pattern from the others.
+        unshown = (patients == 0) | small(patients, min_group).any()
     table = []
     for pattern, cells in zip(patterns, draws.swapaxes(0, 1), strict=True):
         row: Figures = {"positive": [name for bit, name in enumerate(names) if pattern >> bit & 1]}

@@ -1,10 +1,10 @@
 """The account of a baseline table."""
 
 from confide.records.variables import Variable, variables_of
-from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.results.report import words
 from confide.results.report.blocks import Account, Section, Table, Text
 from confide.results.report.words import Record, absence, plain
+from confide.results.statistics.table import QUANTILES
 from confide.study import Study
 from confide.wording import places_for, with_minus
 
@@ -16,7 +16,7 @@ def baseline_account(study: Study, metrics: Record) -> Account:
     for variable in variables_of(study):
         rows += _rows(variable, [found["variables"][variable.name][column] for column in columns])
     reading = (
-        f"Groups under {SMALLEST_GROUP} patients are hidden, and so is what would give them by subtraction."
+        f"Groups under {study.privacy.min_group} patients are hidden, and so is what would give them by subtraction."
         if study.privacy.exact
         else "After each ± stands the 95% range of the privacy noise."
     )
@@ -24,10 +24,10 @@ def baseline_account(study: Study, metrics: Record) -> Account:
     table = Table(f"The patients. {reading}", headers, rows)
     by = f", by {outcome} ({words.definition(study, outcome)})" if columns[1:] else ""
     done = f"The patients of {words.sites(metrics)} are described together{by}."
-    without = found["without_outcome"]
-    left = f"fewer than {SMALLEST_GROUP} patients" if without is None else words.patients(study, without)
+    left = words.patients_or_few(study, found["without_outcome"])
     quartiles = (
-        "Quartiles were interpolated between the two nearest values."
+        "Quartiles were interpolated between the two nearest values, and are shown with "
+        f"{study.privacy.min_group} patients or more on either side."
         if study.privacy.exact
         else "Quartiles were interpolated in a noisy histogram of even bins, and their ranges take in whole bins."
     )
@@ -50,7 +50,7 @@ def _rows(variable: Variable, cells: list[Record]) -> list[tuple[str, ...]]:
             ("median (quartiles)", "median", ("lower_quartile", "upper_quartile")),
         ):
             written = [
-                absence(cell, first)
+                _absence(cell, first)
                 or f"{_value(cell, first, places)} ({', '.join(_value(cell, key, places) for key in others)})"
                 for cell in cells
             ]
@@ -62,8 +62,12 @@ def _rows(variable: Variable, cells: list[Record]) -> list[tuple[str, ...]]:
     return rows
 
 
+def _absence(cell: Record, name: str) -> str:
+    return words.HIDDEN if name in QUANTILES and cell.get(name) is None else absence(cell, name)
+
+
 def _value(cell: Record, name: str, places: int) -> str:
-    if reason := absence(cell, name):
+    if reason := _absence(cell, name):
         return reason
     ends = cell.get(f"{name}_interval")
     reach = f" ± {max(abs(end - cell[name]) for end in ends):,.{places}f}" if ends else ""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.results.report.blocks import Block, Figure, Figures, Section, Table, Text
 from confide.results.report.charts import BLUE, GREY, ORANGE, Estimate, around, forest
 from confide.results.report.performance import file_name, headline
@@ -17,7 +16,8 @@ def site_models(study: Study, tables: Record) -> Section:
         Text(
             "Each site trained a model on its own training patients, under the same budget, and every model was "
             "scored on each site's test patients. A site alone bears all the noise that the consortium shares. "
-            f"A site that dropped out, or seemed to have under {SMALLEST_GROUP} training patients, has no model."
+            f"A site that dropped out, or seemed to have under {study.privacy.min_group} training patients, has no "
+            "model. In an exact study nor has one with as few events, or one whose model would give away such a site."
         )
     ]
     for head in study.heads:

@@ -133,6 +133,8 @@ def forest_sentence(study: Study, metrics: Record) -> str:
         return (
             f"{size} They grew in {counted(len(metrics['rounds']), 'round')}, each node taking the best of a few "
             "random cuts by information gain. Risks are the mean over the trees, and were not recalibrated."
+        ) + (study.privacy.min_group > 1 and "min_group" in metrics.get("privacy", ())) * (
+            f" Each leaf holds {study.privacy.min_group} patients or more, and its risk was rounded."
         )
     return f"{size} Their cuts were drawn with no look at an outcome, and their leaves were counted once, with noise."
 

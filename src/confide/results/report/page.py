@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from confide.results.metrics.intervals import SMALLEST_GROUP
+from confide.results.disclosure import who_learns_what
 from confide.results.report import curves, words
 from confide.results.report.accounts import account_of
 from confide.results.report.blocks import Block, Figure, Figures, Page, Section, Table, Text
@@ -84,7 +84,10 @@ def _participants(study: Study, metrics: Record) -> Iterator[Block]:
     }
 
     def count(counts: list[Record], *names: str) -> str:
-        total = sum(part[name] for part in counts for name in names)
+        numbers = [part[name] for part in counts for name in names]
+        total = sum(number or 0 for number in numbers)
+        if unknown := numbers.count(None):
+            return f"n = {total + unknown:,.0f} to {total + unknown * (study.privacy.min_group - 1):,.0f}"
         reach = 1.96 * (len(names) * sum(part["noise"] ** 2 for part in counts)) ** 0.5
         return f"n = {total:,.0f}" + (f" ± {reach:,.0f}" if reach else "")
 
@@ -127,7 +130,7 @@ def _training(study: Study, metrics: Record) -> Block:
     rounds, best = metrics["rounds"], metrics["best_round"]
     if any(figures["loss"] is None for figures in rounds):
         return Text(
-            f"There were no validation patients, so the last of {counted(len(rounds), 'round')} was kept."
+            f"There were no validation patients, or too few, so the last of {counted(len(rounds), 'round')} was kept."
         )
     band = "" if study.privacy.exact else " The band is the 95% range of the privacy noise."
     rule = "lower" if study.privacy.exact else "lower by more than the noise could explain"
@@ -147,7 +150,8 @@ def _training(study: Study, metrics: Record) -> Block:
 def _privacy(study: Study, metrics: Record, *, by_site: bool) -> Iterator[Block]:
     yield Text(words.privacy(study))
     if study.privacy.exact:
-        yield Text(f"This report and metrics.json hold no figure for fewer than {SMALLEST_GROUP} patients.")
+        # A result that names no smallest group was not held to one.
+        yield from map(Text, who_learns_what(study) if "min_group" in metrics.get("privacy", ()) else ())
     else:
         yield Text(
             "The bound is for one patient with all their records at a site, and covers the model and every figure "

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.results.report import curves
 from confide.results.report.blocks import Block, Figure, Figures, Section, Table, Text
 from confide.results.report.charts import BLUE, INK, Estimate, around, forest
@@ -89,7 +88,7 @@ def headline(head: Head) -> tuple[str, str]:
 
 def _head(study: Study, head: Head, record: Record, stem: str) -> Iterator[Block]:
     if "patients" not in record:
-        yield Text(finding(head, record))
+        yield Text(finding(study, head, record))
         return
     measures = _SCORE if head.range else _BINARY
     rows = [(title, meaning, estimate(record, name, head)) for name, (title, meaning) in measures.items()]
@@ -171,7 +170,8 @@ def _groups(
         yield Table(f"Performance by {noun}, with 95% intervals.{counts}", headers, table)
     if unshown:
         cause = (
-            f"Not shown singly, so that no figure is of fewer than {SMALLEST_GROUP} patients, even by subtraction"
+            f"Not shown singly, so that no figure is of fewer than {study.privacy.min_group} patients with or "
+            "without the outcome, even by subtraction"
             if study.privacy.exact
             else "Not shown, as the privacy noise swamps every figure"
         )

@@ -33,6 +33,8 @@ def regression_account(study: Study, metrics: Record) -> Account:
             blocks.append(Text(findings[-1], "warning"))
         else:
             findings += [f"{title}, {name}: {_finding(head, record['terms'][name])}" for name in shown]
+            if withheld := record.get("withheld"):
+                findings.append(f"{title}: {words.withholding(study, withheld)}")
             tables.append(_table(study, head, record))
             plots = [
                 _forest(f"forest-{number}-{place}", head, record, name)
@@ -132,5 +134,5 @@ def _forest(file: str, head: Head, record: Record, name: str) -> Figure:
     rows = [row(plain(site), fit) for site, fit in record["sites"].items()]
     rows.append(row("Random effects", record)._replace(colour=ORANGE))
     axis = around(label, [0, *(end for each in rows for end in each.interval)])
-    caption = f"{label} for {name}, by site, with 95% intervals. A site too small to show still counts."
+    caption = f"{label} for {name}, by site, with 95% intervals. A site too small to show is left out."
     return Figure(file, caption, forest(f"{head.name}: {name}", rows, axis, reference=0))

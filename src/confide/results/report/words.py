@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from confide.results.metrics.intervals import SMALLEST_GROUP
 from confide.study import Head, Study
 from confide.wording import HARMLESS, counted, escaped, places_for, with_minus
 
@@ -38,6 +37,17 @@ def listed(names: Iterable[object]) -> str:
 
 def patients(study: Study, number: float) -> str:
     return ("" if study.privacy.exact else "about ") + counted(number, "patient")
+
+
+def patients_or_few(study: Study, number: float | None) -> str:
+    return f"fewer than {study.privacy.min_group} patients" if number is None else patients(study, number)
+
+
+def withholding(study: Study, names: Iterable[object]) -> str:
+    return (
+        f"So that no group of fewer than {study.privacy.min_group} patients shows, the model has no term for "
+        f"{listed(names)}. A feature's levels that have no term count as one."
+    )
 
 
 def absence(record: Record, name: str) -> str:
@@ -125,7 +135,9 @@ def validation_by(folds: Record) -> str:
 
 def what_was_done(study: Study, metrics: Record) -> str:
     aims = defined_outcomes(study)
-    counts = {part: patients(study, count["patients"]) for part, count in metrics["participants"].items()}
+    counts = {
+        part: patients_or_few(study, count["patients"]) for part, count in metrics["participants"].items()
+    }
     opening = f"The model predicts {aims} from {counted(len(study.feature_columns), 'feature')}."
     if "train" not in counts:
         return (
@@ -150,7 +162,7 @@ def findings(study: Study, metrics: Record) -> Iterator[str]:
                 " Of two patients, one with the outcome and one without, the model gives the first the higher "
                 f"risk {record['auc']:.0%} of the time; a coin would manage 50%."
             )
-        yield f"{head_title(study, head)}: {finding(head, record)}{meaning}"
+        yield f"{head_title(study, head)}: {finding(study, head, record)}{meaning}"
     yield from mean_finding(study, metrics)
 
 
@@ -165,10 +177,14 @@ def mean_finding(study: Study, metrics: Record) -> Iterator[str]:
         yield f"Over the yes-or-no outcomes, the mean AUC is {estimate(mean, 'auc', head)}{f1}."
 
 
-def finding(head: Head, record: Record) -> str:
+def finding(study: Study, head: Head, record: Record) -> str:
     name = "mae" if head.range else "auc"
     if record.get("hidden"):
-        return f"Fewer than {SMALLEST_GROUP} test patients had this outcome recorded, so no figure is shown."
+        return (
+            f"No figure is shown, since it would describe fewer than {study.privacy.min_group} test patients: "
+            "all of them, those with or without the outcome, or those of one band. It takes more patients, a larger "
+            "test share or cross-validation."
+        )
     if "patients" not in record:
         return "No patients were set aside for testing, so how well it works is unknown."
     if absence(record, name) == UNDEFINED:
@@ -197,6 +213,8 @@ def warnings(study: Study, metrics: Record) -> list[str]:
             "This simulation was seeded. Whoever knows the seed can subtract the noise, "
             "so these figures carry no privacy guarantee."
         )
+    if withheld := metrics.get("withheld"):
+        found.append(withholding(study, withheld))
     trainers = metrics.get("validated_model", {}).get("sites", ())
     if both := [site for site in metrics["site_names"] if site in trainers]:
         found.append(

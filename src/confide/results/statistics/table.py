@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from confide.records.variables import Variable
-from confide.results.metrics.intervals import SHARE, SMALLEST_GROUP, Array, Scale, figures, hidden, ratio
+from confide.results.disclosure import hidden, small
+from confide.results.metrics.intervals import SHARE, Array, Scale, figures, ratio
 
 QUANTILES = {"lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75}
 Cell = dict[str, Any]
@@ -17,26 +18,25 @@ def with_all(by_group: Array, axis: int = -1) -> Array:
     return np.concatenate([by_group.sum(axis=axis, keepdims=True), by_group], axis=axis)
 
 
-def hidden_columns(patients: Array) -> NDArray[np.bool_]:
+def hidden_columns(patients: Array, min_group: int) -> NDArray[np.bool_]:
     """From the patients of each group. One that has none has nothing to hide."""
-    patients = patients.round(5)
-    return np.array([patients.sum() < SMALLEST_GROUP, *(hidden(patients) & (patients > 0))])
+    return np.array([small(patients.sum(), min_group), *hidden(patients, min_group)])
 
 
-def suppressed(counts: Array, columns: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Which counts to hide: those from 1 to 9, whole `columns`, and any that would give one by subtraction.
+def suppressed(counts: Array, columns: NDArray[np.bool_], min_group: int) -> NDArray[np.bool_]:
+    """Which counts to hide: the small ones, whole `columns`, and any that would give one by subtraction.
 
     Each column adds up to a known number of patients, and each row's groups add up to its first column.
     """
     counts = counts.round(5)
-    hide = ((counts > 0) & (counts < SMALLEST_GROUP)) | columns
+    hide = small(counts, min_group) | columns
     lines = [*zip(counts, hide, strict=True), *zip(counts.T, hide.T, strict=True)]
     changed = True
     while changed:
         changed = False
         for cells, unseen in lines:
             open_cells = ~unseen & (cells > 0)
-            if open_cells.any() and (unseen.sum() == 1 or 0 < cells[unseen].sum() < SMALLEST_GROUP):
+            if open_cells.any() and (unseen.sum() == 1 or small(cells[unseen].sum(), min_group)):
                 # A row's total comes first, and goes last.
                 unseen[len(cells) - 1 - np.where(open_cells, cells, np.inf)[::-1].argmin()] = changed = True
     return hide

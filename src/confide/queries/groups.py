@@ -1,0 +1,42 @@
+"""Which groups of an exact study's patients are small."""
+
+import numpy as np
+
+from confide.privacy.randomness import Randomness
+from confide.queries.ranking import ExactQuery
+from confide.records.groups import divisions_of, flags_of, group_counts
+from confide.records.parts import Part
+from confide.study import Study
+from confide.values import Vector
+
+
+class Crowd(ExactQuery):
+    """Whether the site has over 0, 1, … patients. The sum says what is left when any site subtracts its own."""
+
+    releases = "the number of patients, counted only up to the smallest group"
+
+    def size(self, study: Study) -> int:
+        return study.privacy.min_group
+
+    def total(self, part: Part, random: Randomness) -> Vector:
+        return (part.patients > np.arange(self.size(part.study))).astype(float)
+
+
+class Groups(ExactQuery):
+    """The same for each group, then the flags' overlaps: in one `fold`, or the rows `complete` for one head."""
+
+    releases = "the patients with each level, blank and outcome, and with each pair, to find the small groups"
+    fold: int | None = None
+    complete: int | None = None
+
+    def size(self, study: Study) -> int:
+        flags = len(flags_of(study))
+        return int(divisions_of(study)[-1].groups.stop) * study.privacy.min_group + flags * (flags + 1) // 2
+
+    def total(self, part: Part, random: Randomness) -> Vector:
+        kept = np.ones(len(part.patient), bool) & (self.fold is None or part.fold == self.fold)
+        if self.complete is not None:
+            target = part.targets[:, self.complete % len(part.study.heads)]
+            kept &= ~np.isnan(part.features).any(axis=1) & ~np.isnan(target)
+        patients, overlaps = group_counts(part if kept.all() else part.take(np.flatnonzero(kept)))
+        return np.append(patients[:, None] > np.arange(part.study.privacy.min_group), overlaps)
