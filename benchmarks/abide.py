@@ -72,9 +72,9 @@ def by_site(table: pl.DataFrame) -> None:
     }
     found = confide.simulate(study, table, site_column="site").metrics["regression"]["hippocampus"]
     ours = found["terms"]["autism: 1"]
-    fits = [
-        smf.ols("hippocampus ~ autism + age", rows.to_pandas()).fit() for rows in table.partition_by("site")
-    ]
+    # A site with fewer than 10 in either group stays out of the mean.
+    sites = [rows for rows in table.partition_by("site") if 10 <= rows["autism"].sum() <= len(rows) - 10]
+    fits = [smf.ols("hippocampus ~ autism + age", rows.to_pandas()).fit() for rows in sites]
     # PyMARE's optimiser needs effects near 1.
     effects, errors = np.array([(fit.params["autism"], fit.bse["autism"]) for fit in fits]).T[..., None] / 100
     theirs = (

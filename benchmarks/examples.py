@@ -9,6 +9,7 @@ through Python alone.
 
 import argparse
 import itertools
+import math
 import multiprocessing
 import os
 import shutil
@@ -77,6 +78,9 @@ class Job(NamedTuple):
 def shortened(name: str, full: bool) -> tuple[dict, str]:
     """The example's document, and how it was changed."""
     document = example(name)
+    if math.isinf(document["privacy"]["epsilon"]) and sizes_of(name).small < 100:
+        # So few people have too few events for the usual smallest group.
+        document["privacy"]["min_group"] = 1
     if "cross_validation" in document:
         # Leaving one out is for small cohorts: the examples allow 60 people.
         folds = 5 if full else 2

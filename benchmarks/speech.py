@@ -51,7 +51,7 @@ def study_of(model: str, **tables: object) -> Study:
         "outcomes": {"sad": {"column": "emotion", "positive": ["T"], "negative": ["N"]}},
         "features": {"voice": document["features"]["voice"] | SHORT_CLIPS.get(model, {})},
         "training": {"rounds": ROUNDS},
-        "privacy": {"epsilon": "inf"},
+        "privacy": {"epsilon": "inf", "min_group": 1},
     }
     return parse_study(document | changes | tables)
 

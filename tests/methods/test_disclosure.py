@@ -231,8 +231,9 @@ def test_a_run_that_cannot_be_safe_stops_before_it_sends_a_figure(tables, settin
 
 
 def test_a_tiny_site_has_no_model_that_the_others_would_give_away():
-    tables = [*full_sites(400), cohort(200, 8), cohort(3, 9)]
+    tables = [*full_sites(400), cohort(200, 7), cohort(200, 8), cohort(3, 9)]
     result, _ = traced(study(task="compare_sites", **QUICK), tables)
+    # Were only one other site without a model, it could subtract its own sums and have the tiny site's.
     assert list(result.metrics["site_models"]["ill"]["own"]) == ["0", "1", "2"]
 
 

@@ -17,6 +17,7 @@ from confide.values import Index, Vector
 RECORDED, BLANK, OFF_MEDIAN, ABOVE_LOWEST = range(4)
 # Each pair of flags takes a value.
 _MOST_FLAGS = 1000
+_ROWS_AT_ONCE = 16_384
 
 
 class Division(NamedTuple):
@@ -64,8 +65,11 @@ def group_counts(part: Part) -> tuple[Index, Vector]:
     for group, rows in enumerate(_members(part)):
         patients.append(np.count_nonzero(np.bincount(part.patient[rows])))
         marked += [rows] * (group in flags)
-    weighted = np.array(marked, float) * np.sqrt(part.share)
-    return np.array(patients), (weighted @ weighted.T)[np.triu_indices(len(flags))]
+    table, root, overlaps = np.array(marked), np.sqrt(part.share), np.zeros((len(flags), len(flags)))
+    for start in range(0, len(root), _ROWS_AT_ONCE):
+        weighted = table[:, start : start + _ROWS_AT_ONCE] * root[start : start + _ROWS_AT_ONCE]
+        overlaps += weighted @ weighted.T
+    return np.array(patients), overlaps[np.triu_indices(len(flags))]
 
 
 def _members(part: Part) -> Iterator[NDArray[np.bool_]]:
