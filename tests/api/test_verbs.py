@@ -45,7 +45,8 @@ def test_only_a_seed_repeats_the_noise():
 @pytest.mark.parametrize("method", ["fedsgd", "fedavg"])
 @pytest.mark.parametrize("epsilon", [0.01, 100, float("inf")])
 def test_tiny_sites_and_extreme_budgets_run(method, epsilon):
-    study = cohorts.study(training={"method": method, "rounds": 2}, preprocessing={"balance": "smote"})
+    tables = {"training": {"method": method, "rounds": 2}, "preprocessing": {"balance": "smote"}}
+    study = cohorts.study(privacy=cohorts.ANY_GROUP, **tables)
     sites = [cohorts.cohort(patients, seed) for seed, patients in enumerate((1, 2, 30))]
     risk = confide.simulate(study, sites, epsilon=epsilon, seed=0, compare=True).predict(NEW)["ill"]
     assert risk.is_between(0, 1).all()

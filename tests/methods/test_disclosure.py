@@ -26,7 +26,7 @@ from confide.queries.moments import SecondMoment
 from confide.queries.tally import Tally
 from confide.records.encoding import Encoding
 from confide.records.transform import Transform
-from confide.results.disclosure import hidden, small, who_learns_what
+from confide.results.disclosure import hidden, hidden_patterns, small, who_learns_what
 from confide.results.report.rendering import render
 from confide.results.result import Result
 
@@ -249,7 +249,7 @@ def test_few_events_and_one_patients_many_rows_make_no_figure_or_step(saved):
     few = [changed(table.with_columns(ill=0), [0], ill=1) for table in full_sites()]
     assert traced(study(task="validate"), few, saved)[0].metrics["outcomes"]["ill"]["hidden"]
     tables = [*full_sites(), pl.concat([changed(cohort(1, 9), [0], age=18.0, sleep=0.0, ill=1)] * 300)]
-    result, asks = traced(study(task="validate"), tables, saved)
+    result, _ = traced(study(task="validate"), tables, saved)
     risks = saved.predict(pl.concat(tables, how="vertical_relaxed").unique("id"))["ill"].to_numpy()
     cuts = [0, *(point["threshold"] for point in result.metrics["outcomes"]["ill"]["curve"]), 1]
     assert np.histogram(risks, cuts)[0].min() >= 10
@@ -371,3 +371,16 @@ def test_what_is_hidden_never_adds_up_to_a_small_group(seed):
     hide = hidden(counts, 10)
     assert not small(counts[~hide], 10).any()
     assert not counts[~hide].any() or not small(counts[hide].sum(axis=0), 10).any()
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(SEEDS)
+def test_the_prevalences_give_no_small_pattern(seed):
+    random = np.random.default_rng(seed)
+    outcomes = int(random.integers(2, 5))
+    patients = random.choice([0, 3, 12, 40, 40, 200], 2**outcomes).astype(float)
+    unit = np.eye(len(patients))
+    prevalences = np.arange(len(patients)) >> np.arange(outcomes)[:, None] & 1
+    known = np.vstack([np.ones(len(patients)), prevalences, unit[~hidden_patterns(patients, 10)]])
+    for row in unit[small(patients, 10)]:
+        assert np.linalg.matrix_rank(np.vstack([known, row])) > np.linalg.matrix_rank(known)

@@ -193,6 +193,7 @@ def test_synthetic_days_stay_with_their_person_and_only_train(cohort, tmp_path):
 
 def test_a_study_runs_from_minute_files_and_predicts_each_day(cohort, tmp_path):
     tables = {"model": {"kind": "forest", "trees": 5, "depth": 4}, "cross_validation": {"folds": 3}}
+    tables["privacy"] = {"epsilon": float("inf"), "min_group": 1}
     result = confide.simulate(
         study(tables=tables, augment=3), cohort, n_sites=3, out=tmp_path / "out", seed=0
     )

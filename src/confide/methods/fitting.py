@@ -85,12 +85,12 @@ def check_model(study: Study) -> int:
     return weights
 
 
-def count_validation(plan: Plan) -> Steps[Validating]:
+def count_validation(plan: Plan, phase: str = VALIDATION_CENSUS) -> Steps[Validating]:
     """Once a study, however many models it fits. It also sets the sampling rate of local training."""
     study = plan.study
     validating, sites = None, len(plan.sites)
-    if plan.has(VALIDATION_CENSUS):
-        total = yield Ask(VALIDATION_CENSUS, Census())
+    if plan.has(phase):
+        total = yield Ask(phase, Census())
         validating, sites = Count.of(total), len(total.sites)
     if plan.schedule.trains_locally and validating:
         # The rate sets the train part's schedule, so it must not depend on a release from that part.

@@ -13,8 +13,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from confide.methods.fitting import count_validation
 from confide.methods.schedule import Phase
 from confide.methods.steps import Ask, Plan, Screen, Steps
+from confide.queries.census import Census
 from confide.queries.groups import Crowd, Groups
 from confide.records.encoding import Encoding
 from confide.records.groups import BLANK, RECORDED, Division, divisions_of, flags_of
@@ -24,7 +26,7 @@ from confide.study import Head, Study
 from confide.values import Matrix, Vector
 
 Marks = NDArray[np.bool_]
-_GROUPS = "small groups"
+_GROUPS, _RATE = "small groups", "sampling rate"
 
 
 def applies(study: Study) -> bool:
@@ -35,6 +37,8 @@ def phases(study: Study, others: dict[str, Phase]) -> dict[str, Phase]:
     """A count of each part that the `others` use."""
     used = {phase.part for phase in others.values()}
     listed = {f"small {part} part": Phase(Crowd, part, 0.01) for part in PARTS[1:] if part in used}
+    if not all(phase.query.one_step for phase in others.values()):
+        listed[_RATE] = Phase(Census, "validation", 0.01)
     alone = any(
         phase.alone and phase.part == "train" and {"predictor", "transform"} & phase.query.model_fields.keys()
         for phase in others.values()
@@ -102,6 +106,8 @@ def _few(sites: Matrix) -> Marks:
 
 def screen(plan: Plan) -> Steps[Screen]:
     study, found = plan.study, Screen()
+    # A site fixes the rate of local training at its first release from the train part.
+    yield from count_validation(plan, _RATE)
     if plan.has(_GROUPS):
         alone = plan.schedule.phases[_GROUPS].alone
         blocks: dict[str | None, list[Block]] = {}

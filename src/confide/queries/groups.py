@@ -34,9 +34,5 @@ class Groups(ExactQuery):
         return int(divisions_of(study)[-1].groups.stop) * study.privacy.min_group + flags * (flags + 1) // 2
 
     def total(self, part: Part, random: Randomness) -> Vector:
-        kept = np.ones(len(part.patient), bool) & (self.fold is None or part.fold == self.fold)
-        if self.complete is not None:
-            target = part.targets[:, self.complete % len(part.study.heads)]
-            kept &= ~np.isnan(part.features).any(axis=1) & ~np.isnan(target)
-        patients, overlaps = group_counts(part if kept.all() else part.take(np.flatnonzero(kept)))
+        patients, overlaps = group_counts(part, self.fold, self.complete)
         return np.append(patients[:, None] > np.arange(part.study.privacy.min_group), overlaps)

@@ -59,8 +59,16 @@ def flags_of(study: Study) -> list[int]:
     return [0, *(flag for division in divisions_of(study) for flag in division.flags)][:_MOST_FLAGS]
 
 
-def group_counts(part: Part) -> tuple[Index, Vector]:
-    """The patients with a row in each group, and the overlaps of the flags, in which a patient's rows share 1."""
+def group_counts(part: Part, fold: int | None, complete: int | None) -> tuple[Index, Vector]:
+    """The patients with a row in each group, and the overlaps of the flags, in which a patient's rows share 1.
+
+    It takes the rows of one `fold`, or those that have every feature and the head `complete`, or else all.
+    """
+    kept = np.ones(len(part.patient), bool) & (fold is None or part.fold == fold)
+    if complete is not None:
+        target = part.targets[:, complete % len(part.study.heads)]
+        kept &= ~np.isnan(part.features).any(axis=1) & ~np.isnan(target)
+    part = part if kept.all() else part.take(np.flatnonzero(kept))
     flags, patients, marked = set(flags_of(part.study)), [], []
     for group, rows in enumerate(_members(part)):
         patients.append(np.count_nonzero(np.bincount(part.patient[rows])))

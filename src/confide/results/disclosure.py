@@ -4,6 +4,7 @@ No figure describes a group of 1 to `privacy.min_group` − 1 patients, nor give
 has nothing to hide. `methods/guard.py` holds every request and result to the rule.
 """
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,20 @@ def hidden(patients: Vector, min_group: int, unlisted: Vector | float = 0) -> ND
         if small(counts[hide].sum(axis=0) + unlisted, min_group).any() and sizes[group] > ROUNDING:
             hide[group] = True
     return hide
+
+
+def hidden_patterns(patients: Vector, min_group: int) -> NDArray[np.bool_]:
+    """Which patterns of outcomes to hide, where bit i of a pattern is outcome i and each prevalence is known.
+
+    Four patterns that differ in two outcomes can trade patients and keep every prevalence, so a small one is
+    hidden in such a square: the one that hides the fewest more, and is not small itself.
+    """
+    hide, bits = patients == 0, [1 << at for at in range(len(patients).bit_length() - 1)]
+    for pattern in np.flatnonzero(small(patients, min_group)):
+        squares = [pattern ^ np.array([0, a, b, a | b]) for a, b in combinations(bits, 2)]
+        squares = [square for square in squares if patients[square].sum() >= min_group]
+        hide[min(squares, key=lambda s: patients[s] @ ~hide[s], default=np.arange(len(hide)))] = True
+    return np.asarray(hide)
 
 
 def without_small_counts(metrics: Any, min_group: int) -> Any:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from confide.results.disclosure import small
+from confide.results.disclosure import hidden_patterns
 from confide.results.metrics.intervals import (
     SHARE,
     Array,
@@ -45,10 +45,7 @@ def pattern_figures(
     per_patient = np.ones(len(rows)) if patients is None else rows / patients.clip(min=1)
     draws = resampled(counts / per_patient[:, None], 1 / len(counts), random) * per_patient[:, None]
     draws += noise * standard_errors(counts.size, random).reshape(draws.shape)
-    unshown = np.zeros(len(rows), bool)
-    if patients is not None:
-        # The outcomes' prevalences would give a small pattern from the others.
-        unshown = (patients == 0) | small(patients, min_group).any()
+    unshown = np.zeros(len(rows), bool) if patients is None else hidden_patterns(patients, min_group)
     table = []
     for pattern, cells in zip(patterns, draws.swapaxes(0, 1), strict=True):
         row: Figures = {"positive": [name for bit, name in enumerate(names) if pattern >> bit & 1]}
