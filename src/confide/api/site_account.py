@@ -14,6 +14,7 @@ from confide.parties.ledger import Approval, Ledger
 from confide.parties.messages import Proposal, Refusal
 from confide.parties.policy import Policy
 from confide.privacy import accounting
+from confide.results.disclosure import who_learns_what
 from confide.results.predictions import write_csv
 from confide.version import VERSION
 
@@ -73,6 +74,7 @@ def terms(vault: DiskVault, proposal: Proposal, approval: Approval | None, site:
         "privacy": privacy_figures(schedule),
         "releases": schedule.describe(),
         **({"guarantee": guarantee(study), "site": site} if study.vertical else {}),
+        "who_learns_what": who_learns_what(study),
         "budget_now": budget(policy, committed),
         "budget_after": budget(policy, with_it) if undecided else None,
         "obstacle": obstacle if undecided else None,

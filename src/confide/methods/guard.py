@@ -20,6 +20,10 @@ from confide.study import Study
 from confide.values import Value
 
 
+class TooFewPatients(ConfideError):
+    """The run cannot go on without describing a small group, and would stop at the same place if resumed."""
+
+
 def check(study: Study) -> None:
     """Refuse a design that the study alone shows to need smaller groups than it allows."""
     if not screening.applies(study):
@@ -93,7 +97,7 @@ def _transforms(value: object) -> Iterator[Transform]:
 
 def _stop(plan: Plan, cause: str, mend: str) -> NoReturn:
     least, folds = plan.study.privacy.min_group, plan.study.cross_validation
-    raise ConfideError(
+    raise TooFewPatients(
         f"{cause}. An exact study needs {least} or more{' in each fold' * bool(folds)}, even after any one site "
         f"subtracts its own, and nothing about them was sent to a site. {mend}{', or take fewer folds' * bool(folds)}; "
         "or, if every site agrees to smaller groups, lower `min_group` under [privacy]."

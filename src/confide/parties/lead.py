@@ -14,6 +14,7 @@ import numpy as np
 
 from confide.errors import ConfideError, RunError
 from confide.methods import pipeline
+from confide.methods.guard import TooFewPatients
 from confide.methods.steps import Ask, Plan, Total, drive
 from confide.parties.courier import Courier, Hopeless, Link
 from confide.parties.greeting import Greeting, schedule_digest
@@ -94,7 +95,7 @@ class Lead:
     def run(self) -> Result:
         try:
             return self._study()
-        except Hopeless:
+        except (Hopeless, TooFewPatients):
             self.abandon()
             raise
 
