@@ -40,7 +40,7 @@ def totals(study, source, **options):
 
 CLINIC = pl.DataFrame(
     {
-        "id": ["007", "7", "12"],
+        "id": ["007", "70", "12"],
         "age": [34, 90, None],
         "bmi": [22.5, None, 31.125],
         "town": ["Köln", "Zürich", None],
@@ -51,7 +51,7 @@ CLINIC = pl.DataFrame(
 
 def assert_is_clinic(source, **options):
     records = load_records(study(), source, **options).records
-    assert records.patients.to_list() == ["007", "7", "12"]
+    assert records.patients.to_list() == ["007", "70", "12"]
     expected = [[34, 22.5, 0], [85, np.nan, 1], [np.nan, 31.125, np.nan]]
     np.testing.assert_array_equal(records.features, expected)
     np.testing.assert_array_equal(records.targets, [[1], [0], [np.nan]])

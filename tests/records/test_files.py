@@ -22,7 +22,7 @@ def read(folder, cells, *, shape=(2,), people=None):
         return np.full(shape, int(path.read_text()))
 
     table = read_frame(pl.DataFrame({"row": range(len(cells)), "scan": cells}), "the table", Request())
-    reading = Reading("scan", Checker(table), folder, patients=pl.Series(people) if people else None)
+    reading = Reading("scan", Checker(table), folder, people=pl.Series(people) if people else None)
     return read_files(reading, reading.column(("scan",)), shape, filled, largest=10)
 
 

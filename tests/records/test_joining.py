@@ -22,7 +22,7 @@ def test_one_person_stays_one_patient_however_the_identifier_is_spelled():
     assert load_records(AGE, people([93703.0, 1e15])).records.patients.to_list() == ["93703", "1" + "0" * 15]
 
 
-def test_different_identifiers_stay_different():
+def test_each_row_keeps_its_identifier_as_the_file_spells_it():
     ids = ["007", "7", "1.1", "1.10", "12345678901234567890", "12345678901234567891", "1e5"]
     assert load_records(AGE, people(ids)).records.patients.to_list() == ids
 
@@ -30,8 +30,6 @@ def test_different_identifiers_stay_different():
 @pytest.mark.parametrize(
     ("ids", "cause"),
     [
-        (["p1", "P1"], "differ only in letter case"),
-        (["943 476", "943476"], "differ only in letter case or spaces"),
         (["1", "NA"], "must name its patient"),
         ([1.0, np.nan], "must name its patient"),
         (["1.23457E+15"], "last digits were lost"),
@@ -80,7 +78,7 @@ def test_tables_may_share_a_column_where_they_agree(tmp_path):
     [
         ("id,age\n1,30\n1,31", "id,score\n1,3\n1,4", "pair each visit with every other"),
         ("id,age,score\n1,30,1", "id,age\n1,31", "differs there"),
-        ("id,age\n007,30", "id,score\n7,3", "`7` is `007` in another table"),
+        ("id,age\n007,30\n7,31", "id,score\np1,3\nP1,4", "pair each visit with every other"),
         ("id,age,score\n1,30,1", "mrn,age\n1,30", "b.csv: holds `age` but not the patient column"),
         ("id,age\n2,30\n1,30", "id,score\n1,x\n2,3", "b.csv, column `score`: row 2 has `x`"),
     ],

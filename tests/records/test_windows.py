@@ -147,7 +147,6 @@ def test_a_frames_own_time_zone_is_kept():
         ({"forms": "id,date,score\na,2024-03-15,\n"}, "no row has an outcome"),
         ({"forms": "id,score\na,12\n"}, "no column `date`, which dates its forms"),
         ({"forms": "id,date\na,2024-03-15\n"}, "no column `score`"),
-        ({"forms": form_on("2024-03-15").replace("\na", "\nA")}, "`A` is `a` in another table"),
         ({"forms": form_on("2024-03-15"), "days": DAYS + "a,2024-03-14,9,7\n"}, "row 4.*row 7: two values"),
     ],
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 import confide
 from confide.cli import given
+from confide.wording import escaped
 
 
 def define(parser: ArgumentParser) -> None:
@@ -53,6 +54,8 @@ def _show_data(findings: dict[str, Any]) -> None:
 
     rows = findings["rows"]
     console.print(f"The data fits the study: {rows:,} rows of {findings['patients']:,} patients.")
+    column = findings["patient_column"]
+    console.print(f"Patients are told apart by {escaped(column)}." if column else "Each row is one patient.")
     for name, counts in findings["outcomes"].items():
         flat = {**counts.get("bands", {}), **{key: count for key, count in counts.items() if key != "bands"}}
         console.print(f"  {name}: " + ", ".join(f"{count:,} {key}" for key, count in flat.items()))

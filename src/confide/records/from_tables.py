@@ -12,11 +12,12 @@ from confide.records.tables.checking import Checker
 from confide.records.tables.code_lists import gathered
 from confide.records.tables.folders import join
 from confide.records.tables.freesurfer import with_subjects
-from confide.records.tables.identifiers import check_spellings, identifiers, site_names
+from confide.records.tables.identifiers import identifiers, site_names, spelled_plainly
 from confide.records.tables.mapping import Mapping
 from confide.records.tables.reading import read_tables
 from confide.records.tables.table import Request, Table
 from confide.study import Study
+from confide.study.codes import fold
 
 
 def load_rows(
@@ -39,11 +40,10 @@ def checked(
 ) -> Loaded:
     """A record for each row of the checker's table."""
     patient, table = study.data.patient, checker.table
-    patients = sites = None
+    patients = sites = identified_by = None
     with checker.problems.collecting():
         if patient and checker.columns([patient], "names the patient") and (column := table.find(patient)):
-            patients = identifiers(column, checker.problems)
-            check_spellings(patients, table.origin)
+            patients, identified_by = identifiers(column, checker.problems), column.name
     with checker.problems.collecting():
         if site_column and (columns := checker.columns([site_column], "names the site")):
             sites = site_names(columns, checker.problems)
@@ -52,13 +52,16 @@ def checked(
     if study.array_features:
         from confide.records.kinds import read_arrays
 
-        arrays = read_arrays(study, checker, path, site, patients)
+        arrays = read_arrays(
+            study, checker, path, site, None if patients is None else spelled_plainly(patients)
+        )
     checker.problems.raise_any()
     if not len(table):
         raise ConfideError(f"{table.origin}: no rows of the study's columns. Export it again.")
     if study.vectors:
         features = np.hstack([features, *(arrays.pop(name).data for name in study.vectors)])
-    return Loaded(Records(features, targets, patients, arrays), table.origin, sites, tuple(checker.notes))
+    records = Records(features, targets, patients, arrays)
+    return Loaded(records, table.origin, sites, tuple(checker.notes), patient_column=identified_by)
 
 
 def study_tables(
@@ -84,9 +87,21 @@ def study_tables(
         encoding=site.file.encoding,
         sheet=site.file.sheet,
         decimal=site.file.decimal,
+        one_name_will_do=not patient,
     )
     tables, notes = read_tables(source, request, origin_of(source))
-    tables = with_subjects(tables, request.patient, site.site_names(subject))
+    tables = with_subjects(tables, request.patient, site.site_names(subject), only_listed=outcomes)
     site.check_found(tables, names)
-    notes += [f"read through the mapping in {site.origin}"] if site.origin else []
+    _check_not_omop(tables)
+    notes += site.notes
     return [gathered(site.apply(table, names), study.data.patient, coded) for table in tables], notes
+
+
+def _check_not_omop(tables: list[Table]) -> None:
+    """Only the reader of health records sees that two of an export's persons have one record number."""
+    for table in tables if len(tables) > 1 else ():
+        if {"person_id", "person_source_value"} <= set(map(fold, table.header)):
+            raise ConfideError(
+                f"{table.origin}: OMOP's table of persons needs a study with a `[cohort]`. Add one, or give "
+                "tables without `person_source_value`."
+            )

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from confide.records.arrays.code_sets import read_codes
 from confide.records.arrays.keys import read_keys
 from confide.records.arrays.motion import read_motion
-from confide.records.arrays.reading import Reading
+from confide.records.arrays.reading import EVERYONE, Reading
 from confide.records.brain.connectivity import read_connectivity
 from confide.records.brain.volumes import read_volumes
 from confide.records.speech.recordings import read_recordings
@@ -42,15 +42,14 @@ READERS: dict[str, Reader] = {
 
 
 def read_arrays(
-    study: Study, checker: Checker, source: Path | None, mapping: Mapping, patients: pl.Series | None
+    study: Study, checker: Checker, source: Path | None, mapping: Mapping, people: pl.Series | None
 ) -> dict[str, Stack]:
     """The site's folder is `source` or the folder that holds it; for a frame, the working directory."""
     folder = Path() if source is None else source if source.is_dir() else source.parent
     arrays: dict[str, Stack] = {}
+    owners = {Path(column.origin).resolve(): EVERYONE for column in checker.table.columns}
     for name, feature in study.array_features.items():
         with checker.problems.collecting():
-            read = READERS[feature.kind](
-                feature, Reading(name, checker, folder, mapping, patients, study.data.patient)
-            )
+            read = READERS[feature.kind](feature, Reading(name, checker, folder, mapping, people, owners))
             arrays |= {array: Stack.of(read[array]) for array in feature.shapes(name) or [name]}
     return arrays

@@ -9,6 +9,7 @@ import polars as pl
 from confide.records.encoding import divided
 from confide.records.records import Records
 from confide.study import Study
+from confide.wording import counted
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Loaded:
     """`origin` names the source in messages. `notes` are for the steward, and must not leave the site.
 
     Where the rows are days to be scored, `days` has each one's `day`, and whether it has `enough` before it.
+    `patient_column` is the site's own name for what identified people.
     """
 
     records: Records
@@ -23,6 +25,7 @@ class Loaded:
     sites: pl.Series | None
     notes: tuple[str, ...]
     days: pl.DataFrame | None = None
+    patient_column: str | None = None
 
 
 def summarise(study: Study, loaded: Loaded) -> dict[str, Any]:
@@ -32,14 +35,21 @@ def summarise(study: Study, loaded: Loaded) -> dict[str, Any]:
     absent = dict(zip(study.features, np.isnan(plain).sum(axis=0).tolist(), strict=True))
     absent |= {name: int(np.isnan(values).any(axis=1).sum()) for name, values in vectors.items()}
     absent |= {name: stack.blank_rows() for name, stack in records.arrays.items()}
+    people, notes = len(records) if records.people is None else records.people.n_unique(), list(loaded.notes)
+    if records.patients is not None and (spellings := records.patients.n_unique()) > people:
+        notes.append(
+            f"{spellings:,} spellings name {counted(people, 'patient')}: identifiers that differ only in "
+            "letter case, spaces or leading zeros are one person"
+        )
     return {
         "rows": len(records),
-        "patients": len(records) if records.patients is None else records.patients.n_unique(),
+        "patients": people,
+        "patient_column": loaded.patient_column,
         "outcomes": {name: _outcome_counts(study, name, records) for name in study.outcomes},
         "features": {
             name: {"observed": len(records) - count, "missing": count} for name, count in absent.items()
         },
-        "notes": list(loaded.notes),
+        "notes": notes,
     }
 
 

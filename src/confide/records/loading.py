@@ -1,11 +1,10 @@
 """A site's data, read and checked against a study. A study's own reader is imported only when it is needed."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from confide.records.from_tables import load_rows
 from confide.records.loaded import Loaded
-from confide.records.sources import Source, is_url, path_of, source_name
+from confide.records.sources import Source, is_url, path_of
 from confide.records.tables.mapping import Mapping, find_mapping
 from confide.study import Study
 
@@ -17,18 +16,21 @@ def load_records(
     outcomes: bool = True,
     site_column: str | None = None,
     mapping: Path | None = None,
+    usual: Path | None = None,
 ) -> Loaded:
-    """The source's rows in order, or one error with all its problems. Without `outcomes`, targets are NaN."""
+    """The source's rows in order, or one error with all its problems. Without `outcomes`, targets are NaN.
+
+    `usual` is the site's standing mapping. It applies unless another is given or lies beside the source, and
+    its rule for the patient column applies unless that other one has its own.
+    """
     if study.cohort or is_url(source):
-        from confide.records.clinical.cohort import cohort_table, is_clinical
+        from confide.records.clinical.cohort import is_clinical, load_cohort
 
         if is_clinical(source):
-            table, notes = cohort_table(study, source, outcomes=outcomes)
-            loaded = load_records(study, table, outcomes=outcomes, site_column=site_column, mapping=mapping)
-            return replace(loaded, origin=source_name(source), notes=(*notes, *loaded.notes))
+            site = Mapping.load(mapping, usual, study, site_column)
+            return load_cohort(study, source, site, outcomes=outcomes, site_column=site_column)
     path = path_of(source)
-    mapping = mapping or (find_mapping(path) if path else None)
-    site = Mapping.load(Path(mapping), study, site_column) if mapping else Mapping()
+    site = Mapping.load(mapping or (find_mapping(path) if path else None), usual, study, site_column)
     if study.windows:
         from confide.records.windows.loading import load_windows
 

@@ -11,7 +11,6 @@ from confide.records.loaded import Loaded, summarise
 from confide.records.loading import load_records
 from confide.records.records import Records
 from confide.records.sources import Source
-from confide.records.tables.identifiers import spelled_plainly
 from confide.records.tables.problems import shown
 from confide.study import Study
 from confide.study.vertical import MAX_PEOPLE
@@ -33,12 +32,17 @@ def as_seen_by(study: Study, site: str | None) -> Study:
     return view
 
 
-def load_own(study: Study, site: str | None, source: Source, *, mapping: Path | None = None) -> Loaded:
-    """What this site reads for the study. Without `site`, the columns of all sites."""
+def load_own(
+    study: Study, site: str | None, source: Source, *, mapping: Path | None = None, usual: Path | None = None
+) -> Loaded:
+    """What this site reads for the study. Without `site`, the columns of all sites.
+
+    `usual` is the site's standing mapping, as `load_records` takes it.
+    """
     if not study.vertical:
-        return load_records(study, source, mapping=mapping)
+        return load_records(study, source, mapping=mapping, usual=usual)
     loaded = load_records(
-        as_seen_by(study, site), source, outcomes=_reads_outcomes(study, site), mapping=mapping
+        as_seen_by(study, site), source, outcomes=_reads_outcomes(study, site), mapping=mapping, usual=usual
     )
     _check_people(loaded)
     return loaded
@@ -66,19 +70,19 @@ def columns_of(study: Study, site: str, joined: Records) -> Records:
 
 def rows_by_person(records: Records) -> dict[str, int]:
     """Under the spelling by which sites match."""
-    assert records.patients is not None, "a vertical study names its patient column"
-    return {person: row for row, person in enumerate(spelled_plainly(records.patients).to_list())}
+    assert records.people is not None, "a vertical study names its patient column"
+    return {person: row for row, person in enumerate(records.people.to_list())}
 
 
 def _check_people(loaded: Loaded) -> None:
-    patients = loaded.records.patients
+    patients, people = loaded.records.patients, loaded.records.people
     assert patients is not None
+    assert people is not None
     if len(patients) > MAX_PEOPLE:
         raise ConfideError(
             f"{loaded.origin}: {len(patients):,} rows, and a vertical study takes {MAX_PEOPLE:,}. "
             "Export only those who may be at the other sites."
         )
-    people = spelled_plainly(patients)
     if (again := people.is_duplicated()).any():
         first, second, *_ = patients.filter(people == people.filter(again)[0])
         cause = "has several rows" if first == second else f"and {shown(second)} would match the same person"

@@ -37,7 +37,8 @@ def response(items, status="completed"):
         ({"reference": "Patient?identifier=urn:mrn%7C007"}, 1),
         ({"identifier": {"system": "urn:mrn", "value": "007"}}, 1),
         ({"reference": "Group/1"}, 0),
-        ({"reference": "Patient/01"}, 0),
+        ({"reference": "Patient/01"}, 1),
+        ({"reference": "Patient/10"}, 0),
     ],
 )
 def test_every_spelling_of_a_reference_finds_its_patient_and_no_other(row, subject, found):

@@ -20,6 +20,7 @@ from confide.records.tables import limits
 from confide.records.tables.cells import NumberStyle, numbers
 from confide.records.tables.checking import Checker
 from confide.records.tables.folders import is_table, join
+from confide.records.tables.identifiers import people_in
 from confide.records.tables.mapping import Mapping
 from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Table, row_numbers
@@ -44,9 +45,10 @@ def load_days(
     checker = Checker(table, site.file.decimal, notes=list(table.notes))
     lengths = _recorded_days(settings, checker)
     people = checked(study, checker, None, site, outcomes=outcomes, site_column=site_column)
-    assert people.records.patients is not None
-    names = people.records.patients
-    if (twice := names.is_duplicated()).any():
+    names, canonical = people.records.patients, people.records.people
+    assert names is not None
+    assert canonical is not None
+    if (twice := canonical.is_duplicated()).any():
         raise ConfideError(
             f"{origin}: a table has {shown(names.filter(twice)[0])} twice. Keep one row a person."
         )
@@ -77,6 +79,7 @@ def load_days(
         None if people.sites is None else people.sites.gather(rows),
         tuple(notes),
         None if outcomes else pl.DataFrame({"day": date, "enough": np.ones(len(date), bool)}),
+        "the minute files' names",
     )
 
 
@@ -99,11 +102,6 @@ def _people(
     """The folder's own tables, joined with what the files' names and folders say."""
     origin, patient, folder = origin_of(source), study.data.patient or "", files[0].parents[1]
     names = pl.Series([stem_of(p) for p in files])
-    if (twice := names.is_duplicated()).any():
-        first, second, *_ = (
-            p for p, name in zip(files, names, strict=True) if name == names.filter(twice)[0]
-        )
-        raise ConfideError(f"{first} and {second} name one person. Put a person's minutes in one file.")
     given = {
         patient: names,
         FOLDER: pl.Series([p.parent.name for p in files]),
@@ -113,10 +111,21 @@ def _people(
     listing = Table(
         where, tuple(Column(name, values, where, rows) for name, values in given.items()), (patient, FOLDER)
     )
+    people = people_in(listing.columns[0], Problems())
+    if (twice := people.is_duplicated() & people.is_not_null()).any():
+        first, second, *_ = (files[at] for at in (people == people.filter(twice)[0]).arg_true())
+        raise ConfideError(f"{first} and {second} name one person. Put a person's minutes in one file.")
     tables: list[Table] = []
     notes: list[str] = []
     if any(is_table(path) and not is_hidden(path.name) for path in folder.iterdir()):
         tables, notes = study_tables(study, source, site, outcomes=outcomes, site_column=site_column)
+    listed = [people_in(key, Problems()) for table in tables if (key := table.find(patient))]
+    # Such a file may be a second one of someone who is listed, who would then count twice.
+    for at in (~people.is_in(pl.concat(listed).implode())).arg_true()[:1] if listed and outcomes else ():
+        raise ConfideError(
+            f"{files[at]}: no table beside it has the patient {shown(names[at])}. Give that person a row, or "
+            "move the file away."
+        )
     table = join([listing, *tables], origin, patient)
     # The subfolders were read after all.
     notes = [note for note in notes if not note.startswith("not read as tables")]

@@ -88,7 +88,8 @@ class Layout:
 
     def request(self, session: str) -> Request:
         file, names = self.reading.mapping.file, self._mapping.site_names(list(self._mapping.rules))
-        return Request(names=names | {fold(session)}, encoding=file.encoding, decimal=file.decimal)
+        key = frozenset([fold(session)])
+        return Request(names | key, patient=key, encoding=file.encoding, decimal=file.decimal)
 
     def fits(self, header: Collection[str]) -> bool:
         present = set(map(fold, header))
@@ -109,9 +110,11 @@ class Layout:
             else:
                 sensed = name in (*ACCELEROMETER, *GYROSCOPE)
                 style = replace(self._style, expected=_SENSOR_RANGE if sensed else None)
-                columns[name] = (
-                    numbers(found[0], (), style, problems) if found else np.full(len(table), np.nan)
-                )
+                columns[name] = values = np.full(len(table), np.nan)
+                # Row by row, since in JSON one person's events can bring a column that the others lack.
+                for column in found:
+                    if (blank := np.isnan(values)).any():
+                        values[blank] = numbers(column, (), style, problems)[blank]
         problems.raise_any()
         untimed = pl.Series(np.isnan(columns["time"]))
         problems.cells(
@@ -132,6 +135,11 @@ def _milliseconds(column: Column, style: NumberStyle, problems: Problems) -> Flo
     """Numbers as they are; dates with times as ms since 1970, in UTC unless they give a zone."""
     values = readable(column)
     if values.dtype == pl.String and values.str.contains(":", literal=True).any():
+        problems.cells(
+            column,
+            values.str.contains(r"^[^\w:]*\d+([.,]\d*)?[^\w:]*$"),
+            "Other rows give a date and a time of day, and not a number. Write all times one way.",
+        )
         return instants_of(column).to_numpy()
     if values.dtype == pl.Datetime:
         return np.asarray(values.dt.epoch("us").cast(pl.Float64).to_numpy() / 1000)

@@ -58,21 +58,13 @@ def read_files(
 
 def files_of(reading: Reading, column: Column, locate: Locate, problems: Problems) -> list[Path | None]:
     files: list[Path | None] = [None] * len(column.values)
-    people = range(len(files)) if reading.patients is None else reading.patients.to_list()
-    first: dict[Path, tuple[object, int]] = {}
-    for index, (cell, row, person) in enumerate(zip(column.values, column.rows, people, strict=True)):
+    for index, (cell, row) in enumerate(zip(column.values, column.rows, strict=True)):
         if cell is None or not str(cell).strip():
             continue
         place = f"{column.origin}, column {shown(column.name)}, row {row}"
         with problems.collecting():
             files[index] = file = locate(str(cell), place)
-            owner, own_row = first.setdefault(file, (person, row))
-            # Its owner would count twice, and so lose the guarantee.
-            if owner != person:
-                raise ConfideError(
-                    f"{place}: {shown(cell)} is also the file of row {own_row}, which is another person's. "
-                    "Give each person their own file, or name the person's column in `data.patient`."
-                )
+            reading.claim(file, reading.person(index), place)
     return files
 
 

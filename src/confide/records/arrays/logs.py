@@ -16,9 +16,9 @@ from confide.errors import ConfideError
 from confide.files import is_hidden
 from confide.records.arrays.events import Events, Layout
 from confide.records.arrays.nested import read_events
-from confide.records.arrays.reading import Reading
+from confide.records.arrays.reading import EVERYONE, Reading
 from confide.records.tables.files import READERS, ending, read_file
-from confide.records.tables.identifiers import identifiers
+from confide.records.tables.identifiers import identifiers, spelled_plainly
 from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Table
 from confide.wording import counted
@@ -40,18 +40,20 @@ class Logs:
     def __iter__(self) -> Iterator[tuple[Rows, Events]]:
         """Each log in order of time, with the rows of the table that name it."""
         names, problems = _names(self.column), self.reading.checker.problems
+        is_file = names.is_in([name for name in names.drop_nulls().unique() if _is_log(Path(name))])
+        names = names.zip_with(is_file, spelled_plainly(names))
         groups = names.to_frame("name").with_row_index().drop_nulls().group_by("name", maintain_order=True)
         sessions: dict[str, Rows] = {}
         files: dict[Path, list[int]] = {}
         for name, rows in groups.agg("index").iter_rows():
             with problems.collecting():
-                if _is_log(Path(name)):
-                    place = f"{self.column.origin}, row {self.column.rows[rows[0]]}"
-                    files.setdefault(self.reading.file(name, place), []).extend(rows)
+                if is_file[rows[0]]:
+                    files.setdefault(self.reading.file(name, self._place(rows[0])), []).extend(rows)
                 else:
                     sessions[name] = self._of_one_patient(rows)
         for path, rows in files.items():
             with problems.collecting():
+                self.reading.claim(path, self.reading.person(rows[0]), self._place(rows[0]))
                 yield self._of_one_patient(rows), self._whole(path).in_order()
         found = self._sessions(sessions) if sessions else {}
         for name, pieces in found.items():
@@ -68,12 +70,13 @@ class Logs:
         if absent := int((unknown | names.is_null()).sum()):
             self.reading.note(f"{counted(absent, 'row')} without a log of {self.layout}")
 
+    def _place(self, row: int) -> str:
+        return f"{self.column.origin}, row {self.column.rows[row]}"
+
     def _of_one_patient(self, rows: list[int]) -> Rows:
         """Two patients who shared a log would each change more than their own records."""
-        patients = self.reading.patients
-        owners = rows if patients is None or len(rows) == 1 else patients.gather(rows).to_list()
-        for row, owner in zip(rows, owners, strict=True):
-            if owner != owners[0]:
+        for row in rows[1:]:
+            if self.reading.person(row) != self.reading.person(rows[0]):
                 raise ConfideError(
                     f"{self.column.origin}, rows {self.column.rows[rows[0]]} and {self.column.rows[row]}: two "
                     f"people have the log {shown(self.column.values[row])}. Give each log a name of its own, "
@@ -104,9 +107,11 @@ class Logs:
                 if not (self.layout.fits(table.header) and (own := table.find(self.column.name))):
                     continue
                 read[shown(path.name)] = None
-                events, names = self.layout.events(table), _names(own).to_frame("name").with_row_index()
+                events = self.layout.events(table)
+                names = spelled_plainly(_names(own)).to_frame("name").with_row_index()
                 for name, rows in zip(*names.group_by("name").agg("index"), strict=True):
                     if name in wanted:
+                        self.reading.claim(path, EVERYONE, self.column.origin)
                         found.setdefault(name, []).append(events.take(rows.to_numpy()))
         if read:
             self.reading.note(f"{self.layout} read from {', '.join(list(read)[:5])}{', …' * (len(read) > 5)}")

@@ -15,17 +15,35 @@ from confide.records.tables.mapping import Mapping
 from confide.records.tables.problems import shown
 from confide.records.tables.table import Column
 
+# The owner of a table or a log of many people.
+EVERYONE = object()
+
 
 @dataclass(frozen=True)
 class Reading:
-    """`checker` has the site's table, with the feature's columns as text, and takes problems and notes."""
+    """`checker` has the site's table, with the feature's columns as text, and takes problems and notes.
+
+    `people` has each row's canonical identifier. All features of a study share one record of the files' `owners`.
+    """
 
     name: str
     checker: Checker
     folder: Path
     mapping: Mapping = field(default_factory=Mapping)
-    patients: pl.Series | None = None
-    patient_column: str | None = None
+    people: pl.Series | None = None
+    owners: dict[Path, object] = field(default_factory=dict)
+
+    def person(self, row: int) -> object:
+        return row if self.people is None else self.people[row]
+
+    def claim(self, file: Path, owner: object, place: str) -> None:
+        """Refuse a file that would enter one person's record whole, and that holds another's data too."""
+        if (earlier := self.owners.setdefault(file, owner)) != owner:
+            whose = "holds many people's data" if EVERYONE in (earlier, owner) else "is another person's too"
+            raise ConfideError(
+                f"{place}: a row names the file {shown(file.name)}, which {whose}. "
+                "Give each person their own file, or name the person's column in `data.patient`."
+            )
 
     def note(self, text: str) -> None:
         self.checker.notes.append(f"{self.name}: {text}")

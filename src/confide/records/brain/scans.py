@@ -4,22 +4,40 @@ import gzip
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from io import BufferedIOBase
 from pathlib import Path
+
+import polars as pl
 
 from confide.errors import ConfideError
 from confide.records.arrays.files import Locate
 from confide.records.arrays.reading import Reading
+from confide.records.tables.identifiers import spelled_plainly
 from confide.records.tables.problems import shown
 
 
 def scan_finder(reading: Reading, suffix: str, extensions: tuple[str, ...]) -> Locate:
-    """A cell names a file, or a folder with one such file at any depth. `01` stands for `sub-01`."""
+    """A cell names a file, or a folder with one such file at any depth. `01` and `1` stand for `sub-01`."""
     root = reading.folder.resolve()
     endings = tuple(f"{suffix}{extension}".lower() for extension in extensions)
+    files = tuple(map(str.lower, extensions))
+
+    @cache
+    def folders() -> list[tuple[str, str]]:
+        names = sorted(path.name for path in root.iterdir() if path.is_dir())
+        return list(zip(_subjects(names), names, strict=True))
+
+    def spelled_otherwise(cell: str) -> Path | None:
+        (subject,) = _subjects([cell])
+        names = [name for own, name in folders() if own == subject]
+        return _folder(root, names[0]) if len(names) == 1 else None
 
     def locate(cell: str, place: str) -> Path:
-        if (folder := _folder(root, cell)) is None:
+        folder = _folder(root, cell)
+        if folder is None and not cell.strip().lower().removesuffix(".gz").endswith(files):
+            folder = spelled_otherwise(cell)
+        if folder is None:
             return reading.file(cell, place)
         found = sorted(
             path.relative_to(root).as_posix()
@@ -39,6 +57,10 @@ def scan_finder(reading: Reading, suffix: str, extensions: tuple[str, ...]) -> L
         return reading.file(found[0], place)
 
     return locate
+
+
+def _subjects(names: list[str]) -> pl.Series:
+    return spelled_plainly(pl.Series(names, dtype=pl.String).str.replace(r"(?i)^\s*sub-", ""))
 
 
 def _folder(root: Path, cell: str) -> Path | None:

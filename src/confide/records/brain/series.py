@@ -10,7 +10,7 @@ import numpy as np
 from confide.errors import ConfideError
 from confide.records.brain.scans import opened
 from confide.records.tables.cells import NO_VALUE, UNKNOWN, Floats
-from confide.records.tables.delimited import as_utf8
+from confide.records.tables.decoding import as_utf8
 from confide.records.tables.problems import shown
 from confide.study.brain import Connectivity
 

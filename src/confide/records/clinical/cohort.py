@@ -1,5 +1,6 @@
 """Health records in OMOP CDM 5.4 or a FHIR bulk export, turned into a table with one row a patient."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -12,7 +13,10 @@ from confide.records.clinical.history import ConceptSet, History, concept_sets
 from confide.records.clinical.omop import read_omop
 from confide.records.clinical.patient_rows import patient_rows
 from confide.records.clinical.table_files import TableFiles, table_of
-from confide.records.sources import is_url, path_of, source_name
+from confide.records.from_tables import load_rows
+from confide.records.loaded import Loaded
+from confide.records.sources import Source, is_url, path_of, source_name
+from confide.records.tables.mapping import Mapping
 from confide.study import Study
 
 _DUCKDB = (".duckdb", ".ddb", ".db")
@@ -26,14 +30,35 @@ def is_clinical(source: object) -> bool:
     return is_url(source) or path.is_dir() or File(path).plain.suffix in (*_PACKED, *NDJSON)
 
 
-def cohort_table(study: Study, source: object, *, outcomes: bool = True) -> tuple[pl.DataFrame, list[str]]:
-    """The patient column and one column for each feature and outcome; and notes for the steward alone."""
+def load_cohort(
+    study: Study, source: Source, site: Mapping, *, outcomes: bool, site_column: str | None
+) -> Loaded:
+    """A record for each person. The source's own identifiers say who that is, whatever a mapping renames."""
+    table, history = cohort_table(study, source, outcomes=outcomes)
+    notes, rules = history.notes, dict(site.rules)
+    if rules.pop(site.patient or "", None):
+        notes = [
+            *notes,
+            "the mapping's patient column is not used, since health records name people themselves",
+        ]
+    loaded = load_rows(study, table, replace(site, rules=rules), outcomes=outcomes, site_column=site_column)
+    records = loaded.records
+    if records.people is not None:
+        aliases = history.aliases.filter(pl.col("person").is_in(records.people.implode()))
+        records = replace(records, aliases=aliases)
+    return Loaded(
+        records, source_name(source), loaded.sites, (*notes, *loaded.notes), None, history.identified_by
+    )
+
+
+def cohort_table(study: Study, source: object, *, outcomes: bool = True) -> tuple[pl.DataFrame, History]:
+    """The patient column and one column for each feature and outcome; and the history that they come from."""
     origin = source_name(source)
     if not study.cohort:
         raise ConfideError(f"{origin}: a database needs a study with a `[cohort]`. Add one, or give a table.")
     history = _history(str(source), concept_sets(study, study.cohort, outcomes=outcomes))
     rows, notes = patient_rows(study, study.cohort, history, origin, outcomes=outcomes)
-    return rows, notes + history.notes
+    return rows, replace(history, notes=notes + history.notes)
 
 
 def _is_export(file: File) -> bool:

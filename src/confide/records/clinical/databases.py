@@ -11,7 +11,7 @@ import polars as pl
 from confide.errors import ConfideError
 from confide.extras import needed
 from confide.records.clinical.history import MAX_EVENTS, check_size
-from confide.records.clinical.store import VOCABULARY_TABLES, Condition, Store
+from confide.records.clinical.store import IDENTIFYING, VOCABULARY_TABLES, Condition, Store, canonical
 from confide.records.sources import POSTGRES
 
 _CATALOGUE = """
@@ -90,11 +90,18 @@ class Database(Store):
                 values.append([int(text) for text in wanted if re.fullmatch(r"-?[0-9]{1,19}", text)])
                 tests.append(name + self._member_of.format(number=len(values), kind="bigint"))
             else:
-                values.append(list(wanted))
+                values.append(
+                    self._spellings(table, column, wanted) if column in IDENTIFYING else list(wanted)
+                )
                 tests.append(
                     f"CAST({name} AS text)" + self._member_of.format(number=len(values), kind="text")
                 )
         return f"({' OR '.join(tests)})"
+
+    def _spellings(self, table: str, column: str, people: Sequence[str]) -> list[str]:
+        """How a column of text spells these people. SQL cannot give the canonical form."""
+        written = self.rows(table, [column], []).to_series()
+        return written.filter(canonical(written).is_in(list(people))).to_list()
 
 
 def _driver(module: str, origin: str) -> Any:

@@ -11,23 +11,28 @@ from pydantic_core import from_json
 
 from confide.errors import ConfideError
 from confide.records.clinical import resources
+from confide.records.clinical.duplicates import Merged, merge, record_numbers
 from confide.records.clinical.files import File
 from confide.records.clinical.history import ENTRY, UNDATED, ConceptSet, History, check_size, unanswerable
 from confide.records.clinical.resources import Json
 from confide.records.clinical.store import Store
 from confide.records.clinical.vocabulary import codes_of, resolve, spelling
+from confide.records.tables.identifiers import spelled_plainly
+from confide.records.tables.problems import shown
 
 NDJSON = (".ndjson", ".jsonl")
 MAX_LINE_BYTES = 32_000_000
 _BATCH = 50_000
 _READ = {*resources.VOCABULARIES.values(), "VISIT"}
-# One row for each resource, and one more for each concept that the study asks for, or each identifier.
+# One row for each resource, and one more for each concept that the study asks for, or each identifier
+# or link. An identifier that `ties` its Patient to others is a record number.
 _ROW = pl.Schema(
     {
         "kind": pl.String,
         "id": pl.String,
         "updated": pl.Float64,
         "patient": pl.String,
+        "void": pl.Boolean,
         "earliest": pl.Date,
         "latest": pl.Date,
         "instant": pl.Float64,
@@ -36,6 +41,8 @@ _ROW = pl.Schema(
         "value": pl.Float64,
         "unit": pl.String,
         "alias": pl.String,
+        "link": pl.String,
+        "ties": pl.Boolean,
         "sex": pl.String,
         "year": pl.Int16,
         "month": pl.Int16,
@@ -49,20 +56,23 @@ def read_fhir(files: Sequence[File], vocabulary: Store, sets: dict[str, ConceptS
     origin = vocabulary.origin
     asked, causes, notes = _concepts(files, vocabulary, sets)
     absent = unanswerable(origin, causes, sets)
-    rows = _current(_read(files, set(asked["concept"]), origin))
-    patients = rows.filter(kind="Patient")
+    rows = _read(files, set(asked["concept"]), origin)
+    rows = rows.with_columns(_canonical(rows["patient"]), spelled="patient")
+    patients = _current(rows.filter(kind="Patient"), origin)
     if patients.is_empty():
         raise ConfideError(f"{origin}: the export has no Patient resource. Export that type too.")
-    people = patients.select("patient", "sex", "year", "month", "day", "died").unique()
-    names = pl.concat([patients.select("patient", name=column) for column in ("patient", "alias")]).unique()
-    records = rows.filter(pl.col("kind") != "Patient").rename({"patient": "name"}).drop_nulls("name")
-    names = names.join(records, on="name", how="semi")
-    for twice in (people["patient"], names["name"]):
-        if len(twice := twice.filter(twice.is_duplicated())):
-            raise ConfideError(f"{origin}: {twice[0]!r} names Patient resources that differ. Keep one.")
-    if strangers := records.join(names, on="name", how="anti")["name"].n_unique():
+    patients = patients.with_columns(_canonical(patients["alias"]), _canonical(patients["link"]))
+    merged = _people(patients, origin)
+    names = pl.concat([patients.select("patient", name=column) for column in ("patient", "alias")])
+    records = rows.filter(pl.col("kind") != "Patient").rename({"patient": "name"})
+    names = merged.renamed(names).unique().join(records, on="name", how="semi")
+    if len(twice := names["name"].filter(names["name"].is_duplicated())):
+        raise ConfideError(f"{origin}: {twice[0]!r} names Patient resources that differ. Keep one.")
+    records = records.join(names, on="name", how="left").with_columns(known=pl.col("patient").is_not_null())
+    records = _current(records.with_columns(patient=pl.coalesce("patient", "name")), origin)
+    if strangers := records.filter(~pl.col("known"))["name"].n_unique():
         notes.append(f"Left out the records of {strangers:,} people who have no Patient resource.")
-    records = _in_one_zone(records.join(names, on="name"), asked.filter(place=ENTRY))
+    records = _in_one_zone(records.filter("known"), asked.filter(place=ENTRY))
     # FHIR has no observation period. It runs from a patient's own first record to their last.
     periods = (
         records.filter(pl.col("latest") < UNDATED[1])
@@ -72,7 +82,27 @@ def read_fhir(files: Sequence[File], vocabulary: Store, sets: dict[str, ConceptS
     events = records.join(asked, on="concept").select(
         "place", "patient", "earliest", "latest", "value", "unit"
     )
-    return History(people, periods, events, absent, notes)
+    identified_by = "Patient.id, Patient.identifier and Patient.link"
+    return History(
+        merged.people, periods, events, merged.aliases, identified_by, absent, notes + merged.notes
+    )
+
+
+def _value(names: pl.Series) -> pl.Series:
+    return names.str.replace(r"^[^|]*\|", "")
+
+
+def _canonical(names: pl.Series) -> pl.Series:
+    """Of ids, and of identifiers written as `system|value`."""
+    return names.str.extract(r"^([^|]*\|)").fill_null("") + spelled_plainly(_value(names))
+
+
+def _people(patients: pl.DataFrame, origin: str) -> Merged:
+    numbers = patients.filter("ties").select("patient", name="alias")
+    numbers = numbers.with_columns(alias=record_numbers(_value(numbers["name"]))).drop_nulls()
+    links = patients.select("patient", name="link", alias=_value(patients["link"]))
+    entries = patients.select("patient", "spelled", "sex", "year", "month", "day", "died").unique()
+    return merge(entries, pl.concat([numbers, links]), origin)
 
 
 def _in_one_zone(records: pl.DataFrame, entry: pl.DataFrame) -> pl.DataFrame:
@@ -142,13 +172,21 @@ def _read(files: Sequence[File], concepts: Container[str], origin: str) -> pl.Da
     return pl.concat(batches)
 
 
-def _current(rows: pl.DataFrame) -> pl.DataFrame:
+def _current(rows: pl.DataFrame, origin: str) -> pl.DataFrame:
     """The newest version of each resource. Of two equally new ones, a withdrawal wins."""
-    resource = ("kind", "id")
-    newest = rows.filter(
-        pl.col("id").is_null() | (pl.col("updated") == pl.col("updated").max().over(resource))
-    )
-    return newest.join(newest.filter(pl.col("patient").is_null()), on=resource, how="anti")
+    resource, patient = ("kind", "id"), pl.col("patient")
+    newest = pl.col("updated") == pl.col("updated").max().over(resource)
+    void = pl.col("void").fill_null(False) | patient.is_null()
+    stands = ~void & (pl.col("id").is_null() | (newest & ~(newest & void).any().over(resource)))
+    rows = rows.with_columns(stands=stands, superseded=~stands & ~void)
+    # One patient's resource must not take away another's.
+    disputed = rows.join(rows.filter("superseded"), on=resource, how="semi").drop_nulls("patient")
+    if len(disputed := disputed.filter(patient.n_unique().over(resource) > 1)):
+        raise ConfideError(
+            f"{origin}: the {disputed['kind'][0]} {shown(disputed['id'][0])} has versions about two patients. "
+            "Keep the right version, or give each resource an id of its own."
+        )
+    return rows.filter("stands")
 
 
 def _file_rows(file: File, concepts: Container[str]) -> Iterator[dict[str, Any]]:
@@ -186,10 +224,15 @@ def _rows(resource: Json, concepts: Container[str]) -> Iterator[dict[str, Any]]:
     }
     if kind == "Patient":
         row |= _person(resource)
-        for alias in map(resources.identifier, resource.get("identifier") or ()):
-            yield row | {"alias": alias}
-    elif resources.happened(resource):
-        row["patient"] = resources.subject(resource)
+        for written in resource.get("identifier") or ():
+            yield row | {"alias": resources.identifier(written), "ties": resources.is_record_number(written)}
+        for link in resource.get("link") or ():
+            yield row | {"link": resources.referred_to(link["other"])}
+        yield row
+        return
+    row["patient"] = resources.referred_to(resource.get("subject") or {})
+    row["void"] = not resources.happened(resource)
+    if not row["void"]:
         row["earliest"], row["latest"] = resources.when(resource)
         row["instant"], row["offset"] = resources.clock(resource, row["latest"])
         for concept, value, unit in resources.findings(resource):

@@ -25,16 +25,20 @@ class ConceptSet:
 class History:
     """The records of a site that a study asks for.
 
-    `people`: patient, sex, the year, month and day of birth, died.
+    Each `patient` is the canonical form of an id.
+    `people`: patient, that id as it is `spelled`, sex, the year, month and day of birth, died.
     `periods`: patient, start, end. While one runs, the site would have recorded an event.
     `events`: place (the study's key that asks for it), patient, earliest, latest, value, unit. The two dates
     are equal unless the record's date is partial or absent. OMOP adds the `concept` id that was asked for.
     `absent`: the places of optional features that this kind of source cannot hold.
+    `aliases`: each other `alias` that a `person` has, and `identified_by` the fields that they come from.
     """
 
     people: pl.DataFrame
     periods: pl.DataFrame
     events: pl.DataFrame
+    aliases: pl.DataFrame
+    identified_by: str
     absent: frozenset[str] = frozenset()
     notes: list[str] = field(default_factory=list)
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from confide.errors import ConfideError
+from confide.records.clinical.duplicates import Merged, merge, record_numbers
 from confide.records.clinical.history import ENTRY, UNDATED, ConceptSet, History, check_size, unanswerable
-from confide.records.clinical.store import VOCABULARY_TABLES, Condition, Store
+from confide.records.clinical.store import VOCABULARY_TABLES, Condition, Store, canonical
 from confide.records.clinical.vocabulary import codes_of, resolve
 
 
@@ -35,6 +35,7 @@ TABLES = {
     *(table for table, _ in DOMAINS.values()),
 }
 _VALUE_COLUMNS = ("value_as_number", "operator_concept_id", "unit_concept_id", "unit_source_value")
+_NUMBER = "person_source_value"
 _SEXES = {"8532": "female", "8507": "male"}
 # The operators <, <=, >= and >: the number beside one is a bound, not the value.
 _BOUNDS = ["4171756", "4171754", "4171755", "4172704"]
@@ -60,15 +61,18 @@ def read_omop(store: Store, sets: dict[str, ConceptSet]) -> History:
     entry = pl.col("place") == ENTRY
     entries = pl.concat([_events(store, domain, asked.filter(entry), []) for domain in tables])
     entrants = {"person_id": entries["patient"].drop_nulls().unique().sort().to_list()}
-    others = [_events(store, domain, asked.filter(~entry), [entrants]) for domain in tables]
+    merged, patients = _people(store, entrants)
+    others = [_events(store, domain, asked.filter(~entry), [patients]) for domain in tables]
     events = pl.concat([entries, *others])
     check_size(len(events), store.origin)
     return History(
-        _people(store, entrants),
-        _periods(store, entrants),
-        _with_units(store, events),
+        merged.people,
+        merged.renamed(_periods(store, patients)),
+        merged.renamed(_with_units(store, events)),
+        merged.aliases,
+        f"person_id and {_NUMBER}" if _NUMBER in store.require("person") else "person_id",
         absent,
-        resolved.notes,
+        resolved.notes + merged.notes,
     )
 
 
@@ -78,7 +82,11 @@ def _events(store: Store, domain: str, asked: pl.DataFrame, patients: Sequence[C
     coded = [standard, source] if source in (store.columns(table) or ()) else [standard]
     concepts = dict.fromkeys(coded, asked["concept"].unique().sort().to_list())
     rows = store.select(table, ["person_id", date, *coded], concepts, *patients, optional=_VALUE_COLUMNS)
-    rows = rows.with_columns(store.dates(table, rows[date]), store.numbers(table, rows["value_as_number"]))
+    rows = rows.with_columns(
+        store.dates(table, rows[date]),
+        store.numbers(table, rows["value_as_number"]),
+        canonical(rows["person_id"]),
+    )
     bounded = pl.col("operator_concept_id").is_in(_BOUNDS).fill_null(False)
     return pl.concat(
         [rows.with_columns(concept=column).join(asked, on="concept") for column in coded]
@@ -104,32 +112,37 @@ def _with_units(store: Store, events: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _people(store: Store, patients: Condition) -> pl.DataFrame:
-    rows = store.select(
-        "person",
-        ["person_id", "gender_concept_id", "year_of_birth"],
-        patients,
-        optional=["month_of_birth", "day_of_birth"],
-    )
-    if len(twice := rows.filter(pl.col("person_id").is_duplicated())):
-        raise ConfideError(
-            f"{store.where('person')}: person_id {twice['person_id'][0]!r} has rows that disagree. Keep one."
-        )
+def _people(store: Store, entrants: Condition) -> tuple[Merged, Condition]:
+    """The entrants with all who share their record numbers, and the condition that selects these people."""
+    needed = ["person_id", "gender_concept_id", "year_of_birth"]
+    optional = ["month_of_birth", "day_of_birth", _NUMBER]
+    rows = store.select("person", needed, entrants, optional=optional)
+    if numbers := record_numbers(rows[_NUMBER]).drop_nulls().unique().sort().to_list():
+        rows = store.select("person", needed, {**entrants, _NUMBER: numbers}, optional=optional)
+    rows = rows.drop_nulls("person_id")
+    rows = rows.with_columns(patient=canonical(rows["person_id"]), alias=record_numbers(rows[_NUMBER]))
+    patients = {"person_id": rows["patient"].unique().sort().to_list()}
     birth = {
         part: store.numbers("person", rows[f"{part}_of_birth"]).cast(pl.Int64, strict=False).replace(0, None)
         for part in ("year", "month", "day")
     }
     sex = pl.col("gender_concept_id").replace_strict(_SEXES, default=None)
-    people = rows.select(patient="person_id", sex=sex, **birth)
+    people = rows.select("patient", spelled="person_id", sex=sex, **birth).unique()
     if store.columns("death") is None:
-        return people.with_columns(died=pl.lit(None, pl.Date))
-    deaths = store.select("death", ["person_id", "death_date"], patients)
-    deaths = deaths.select(patient="person_id", died=store.dates("death", deaths["death_date"]))
-    return people.join(deaths.group_by("patient").min(), on="patient", how="left")
+        people = people.with_columns(died=pl.lit(None, pl.Date))
+    else:
+        deaths = store.select("death", ["person_id", "death_date"], patients)
+        died = store.dates("death", deaths["death_date"])
+        deaths = deaths.select(patient=canonical(deaths["person_id"]), died=died)
+        people = people.join(deaths.group_by("patient").min(), on="patient", how="left")
+    # The bar keeps a record number apart from another person's id.
+    claims = rows.select("patient", "alias", name="|" + pl.col("alias"))
+    return merge(people, claims, store.where("person")), patients
 
 
 def _periods(store: Store, patients: Condition) -> pl.DataFrame:
     table = "observation_period"
     ends = {end: f"{table}_{end}_date" for end in ("start", "end")}
     rows = store.select(table, ["person_id", *ends.values()], patients)
-    return rows.select(patient="person_id", **{end: store.dates(table, rows[ends[end]]) for end in ends})
+    dates = {end: store.dates(table, rows[ends[end]]) for end in ends}
+    return rows.select(patient=canonical(rows["person_id"]), **dates)

@@ -36,7 +36,7 @@ def patient_rows(
     if members.is_empty():
         raise ConfideError(f"{origin}: nobody is in the cohort. {flow} Check the study's `[cohort]`.")
     notes = [flow]
-    columns = {study.data.patient or PATIENT: members["patient"]}
+    columns = {study.data.patient or PATIENT: members["spelled"]}
     asked: dict[str, Mapping[str, object]] = {"features": study.features}
     if outcomes:
         asked["outcomes"] = study.outcomes
@@ -95,7 +95,7 @@ def _members(
         before, rows = len(rows), rows.filter(rule)
         if len(rows) < before:
             flow.append(f"left out {reason}: {before - len(rows):,}")
-    return rows.sort(pl.col("patient").str.len_bytes(), "patient"), "; ".join(flow) + "."
+    return rows.sort(pl.col("spelled").str.len_bytes(), "spelled"), "; ".join(flow) + "."
 
 
 def _unbroken(periods: pl.DataFrame) -> pl.DataFrame:

@@ -62,6 +62,8 @@ _TOTALS = {
     ),
     "70274-6": ("69725-0", "68509-9", "69733-4", "69734-2", "69735-9", "69689-8", "69736-7"),
 }
+# In HL7's table 0203: a medical record number, a temporary one, and a patient's internal and external identifier.
+_RECORD_NUMBERS = ("MR", "MRT", "PI", "PT")
 _DATE = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d)(?:[T ]\d\d:\d\d.*)?)?)?")
 _LOINC_AT_END = re.compile(r"(?:^|[/#|:])(\d{4,7}-\d)$")
 
@@ -123,9 +125,14 @@ def identifier(written: Json) -> str:
     return f"{written.get('system') or ''}|{written.get('value')}"
 
 
-def subject(resource: Json) -> str | None:
-    """The id of the patient, or `system|value` where the resource names one of their identifiers."""
-    reference = resource.get("subject") or {}
+def is_record_number(written: Json) -> bool:
+    """Any identifier but one that is coded as something else: a family may share an insurance number."""
+    codes = {coding.get("code") for coding in at(written, "type.coding") or ()} - {None}
+    return written.get("value") is not None and (not codes or not codes.isdisjoint(_RECORD_NUMBERS))
+
+
+def referred_to(reference: Json) -> str | None:
+    """The id of the patient, or `system|value` where the reference names one of their identifiers."""
     text = reference.get("reference")
     if not text:
         named = reference.get("identifier") and reference.get("type", "Patient").endswith("Patient")

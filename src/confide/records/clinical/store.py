@@ -8,6 +8,7 @@ import polars as pl
 from confide.errors import ConfideError
 from confide.records.dates import day_first, parse_dates
 from confide.records.tables.cells import NO_VALUE
+from confide.records.tables.identifiers import spelled_plainly
 
 VOCABULARY_TABLES = ("concept", "concept_ancestor")
 # The columns that hold numbers, with the range that a right one lies in, if there is one.
@@ -17,6 +18,8 @@ NUMBERS = {
     "month_of_birth": None,
     "day_of_birth": None,
 }
+# The columns that name a person. A condition gives their values in canonical form.
+IDENTIFYING = ("person_id", "person_source_value")
 # Met by a row in which any of the columns holds one of its values.
 Condition = Mapping[str, Sequence[str]]
 
@@ -30,6 +33,14 @@ def cleaned(column: str) -> pl.Expr:
     text = text.str.replace(r"^(\d+)[.,](00?|0{4,})$", "${1}")
     grouped = text.str.contains(r"^[1-9]\d{0,2}([.,'’\s]\d{3})+$")
     return pl.when(grouped).then(text.str.replace_all(r"\D", "")).otherwise(text)
+
+
+def canonical(cells: pl.Series) -> pl.Series:
+    """The canonical form of one of the identifying columns."""
+    # Most are whole numbers, and finding that out is far quicker than cleaning them.
+    if (text := cells.cast(pl.String)).str.contains(r"^[1-9][0-9]*$").all():
+        return text
+    return spelled_plainly(text.to_frame().select(cleaned(cells.name)).to_series())
 
 
 class Store(ABC):

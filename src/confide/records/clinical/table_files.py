@@ -10,7 +10,15 @@ from confide.errors import ConfideError
 from confide.records.clinical.files import File
 from confide.records.clinical.history import check_size
 from confide.records.clinical.omop import TABLES
-from confide.records.clinical.store import NUMBERS, VOCABULARY_TABLES, Condition, Store, cleaned
+from confide.records.clinical.store import (
+    IDENTIFYING,
+    NUMBERS,
+    VOCABULARY_TABLES,
+    Condition,
+    Store,
+    canonical,
+    cleaned,
+)
 from confide.records.tables.cells import NumberStyle, numbers
 from confide.records.tables.delimited import read_delimited
 from confide.records.tables.frames import read_frame
@@ -71,7 +79,7 @@ class TableFiles(Store):
     def rows(self, table: str, columns: Sequence[str], conditions: Sequence[Condition]) -> pl.DataFrame:
         tests = [
             pl.any_horizontal(
-                pl.col(name).is_in(pl.Series(values, dtype=pl.String).implode())
+                _compared(name).is_in(pl.Series(values, dtype=pl.String).implode())
                 for name, values in condition.items()
             )
             for condition in conditions
@@ -83,12 +91,17 @@ class TableFiles(Store):
         return pl.concat(found)
 
     def _pieces(self, table: str, columns: Sequence[str]) -> Iterator[Table]:
-        request = Request(frozenset(columns) | {name.replace("_", " ") for name in columns})
+        names = frozenset(columns) | {name.replace("_", " ") for name in columns}
+        request = Request(names, patient=frozenset(["person_id", "person id"]))
         for file in self._files[table]:
             if file.plain.suffix in _PARQUET:
                 yield from _parquet(file, request)
             else:
                 yield from _delimited(file, request, vocabulary=table in VOCABULARY_TABLES)
+
+
+def _compared(name: str) -> pl.Expr:
+    return pl.col(name).map_batches(canonical, pl.String) if name in IDENTIFYING else pl.col(name)
 
 
 def _kept(piece: Table, names: Sequence[str], tests: Sequence[pl.Expr]) -> pl.DataFrame:

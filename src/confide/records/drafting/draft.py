@@ -17,7 +17,7 @@ from confide.records.drafting.targets import Target, draft_target
 from confide.records.sources import origin_of
 from confide.records.tables.cells import is_readable
 from confide.records.tables.folders import join
-from confide.records.tables.identifiers import identifiers
+from confide.records.tables.identifiers import people_in
 from confide.records.tables.problems import Problems, nearest_column, shown
 from confide.records.tables.reading import read_tables
 from confide.records.tables.table import Request, Table, row_numbers
@@ -35,7 +35,7 @@ def draft_study(source: Any, outcome: str, *, patient: str | None = None, name: 
     table, patient = _read(source, outcome, patient)
     people = row_numbers(0, len(table))
     if patient and (column := table.find(patient)):
-        people = identifiers(column, Problems()).rank("dense")
+        people = people_in(column, Problems()).rank("dense")
     profiles = _profiles(table, people)
     profiles = [profile for profile in profiles if not patient or fold(profile.name) != fold(patient)]
     forms = find_questionnaires(profiles)

@@ -15,7 +15,7 @@ from confide.records.sensing import body, location, phone
 from confide.records.sensing.log import KEY, Log
 from confide.records.tables.files import read_file
 from confide.records.tables.folders import table_files
-from confide.records.tables.identifiers import check_spellings
+from confide.records.tables.identifiers import first_spellings
 from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Request
 from confide.study.codes import fold
@@ -50,7 +50,6 @@ def daily_table(source: Path, patient: str, zone: str | None) -> tuple[pl.DataFr
     days = days.group_by(KEY).agg(pl.col("phone").any()).sort(KEY)
     if not len(days):
         raise ConfideError(f"{source}: the logs hold no whole entry. Export them again.")
-    check_spellings(days["patient"], str(source))
     for kind, table in found.items():
         days = days.join(table, KEY, how="left", maintain_order="left")
         if kind.counts:
@@ -81,4 +80,7 @@ def _entries(source: Path, patient: str, zone: str | None) -> tuple[dict[_Kind, 
     if not any(pieces.values()):
         known = ", ".join(kind.words[0] for kind in _KINDS)
         raise ConfideError(f"{source}: no log is here. A log's file name holds one of the words {known}.")
-    return {kind: pl.concat(rows, how="diagonal") for kind, rows in pieces.items() if rows}, notes
+    entries = {kind: pl.concat(rows, how="diagonal") for kind, rows in pieces.items() if rows}
+    spellings = pl.concat([rows["patient"] for rows in entries.values()]).unique(maintain_order=True)
+    one_spelling = pl.col("patient").replace(spellings, first_spellings(spellings))
+    return {kind: rows.with_columns(one_spelling) for kind, rows in entries.items()}, notes

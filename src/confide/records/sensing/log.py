@@ -75,12 +75,10 @@ class Log:
         return pl.Series(found, nan_to_null=True)
 
     def words(self, name: str) -> pl.Series | None:
-        """In lower case, or None if the log has no such column."""
+        """In lower case and never null, or None if the log has no such column."""
         if not self._checker.columns(_NAMES[name], None):
             return None
-        return (
-            self._column(name).values.cast(pl.String).str.strip_chars().str.to_lowercase().replace("", None)
-        )
+        return self._column(name).values.cast(pl.String).str.strip_chars().str.to_lowercase().fill_null("")
 
     def _column(self, name: str, role: str = "this kind of log needs") -> Column:
         names = _NAMES.get(name) or (self._patient,)

@@ -51,7 +51,9 @@ def apps_by_day(sessions: pl.DataFrame) -> pl.DataFrame:
             pl.len().alias("app_sessions"),
             *_distinct(sessions, "app", "apps_used"),
             *(
-                minutes.filter(pl.col("category").str.contains(word)).sum().alias(f"{word}_minutes")
+                _if_logged("category", minutes.filter(pl.col("category").str.contains(word)).sum()).alias(
+                    f"{word}_minutes"
+                )
                 for word in categories
             ),
         )
@@ -63,4 +65,10 @@ def _counts(**directions: float) -> list[pl.Expr]:
 
 
 def _distinct(rows: pl.DataFrame, column: str, name: str) -> list[pl.Expr]:
-    return [pl.col(column).drop_nulls().n_unique().alias(name)] if column in rows else []
+    distinct = pl.col(column).filter(pl.col(column) != "").n_unique()
+    return [_if_logged(column, distinct).alias(name)] if column in rows else []
+
+
+def _if_logged(column: str, value: pl.Expr) -> pl.Expr:
+    """Missing, and not 0, where only other people's files have this column."""
+    return pl.when(pl.col(column).is_not_null().any()).then(value)

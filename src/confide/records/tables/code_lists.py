@@ -7,7 +7,7 @@ import polars as pl
 
 from confide.errors import ConfideError
 from confide.records.tables.cells import readable
-from confide.records.tables.identifiers import identifiers
+from confide.records.tables.identifiers import identifiers, spelled_plainly
 from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Table, spelled_code
 
@@ -30,17 +30,19 @@ def gathered(table: Table, patient: str | None, names: Collection[str]) -> Table
     key = table.find(patient) if patient and coded else None
     patients = identifiers(key, problems) if key else None
     problems.raise_any()
-    if key is None or patients is None or not patients.is_duplicated().any():
+    if key is None or patients is None:
         return table
+    people = spelled_plainly(patients)
     if others := [column for column in table.columns if column.alias not in (patient, *names)]:
-        _check_visits(patients, coded, others)
+        if people.is_duplicated().any():
+            _check_visits(people, coded, others)
         return table
     cells = {str(place): column.values.cast(pl.String) for place, column in enumerate(coded)}
-    grouped = (
-        pl.DataFrame({"patient": patients, "row": key.rows, **cells})
-        .group_by("patient", maintain_order=True)
-        .agg(pl.col("row").first(), pl.col(*cells).str.join(";"))
-    )
+    grouped = pl.DataFrame({"person": people, "patient": patients, "row": key.rows, **cells})
+    if people.is_duplicated().any():
+        grouped = grouped.group_by("person", maintain_order=True).agg(
+            pl.col("patient", "row").first(), pl.col(*cells).str.join(";")
+        )
     columns = zip((key, *coded), ("patient", *cells), strict=True)
     return replace(
         table, columns=tuple(replace(c, values=grouped[at], rows=grouped["row"]) for c, at in columns)

@@ -5,20 +5,27 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 import polars as pl
 
 from confide.errors import ConfideError
 from confide.records.tables import limits
+from confide.records.tables.decoding import as_utf8
 from confide.records.tables.headers import check_last_row
 from confide.records.tables.layout import Layout, find_layout
 from confide.records.tables.problems import shown
-from confide.records.tables.table import Column, Request, Table, filled_rows, row_numbers
+from confide.records.tables.quotes import check_quotes
+from confide.records.tables.table import Column, Request, Table, filled_rows, is_redcap, row_numbers
 from confide.study.codes import fold
 
 _SAMPLE_BYTES = 8_000_000
+# In a narrower table, a line with one value is a row.
+_NARROWEST_WITH_NOTES = 3
 _PLAIN_NUMBER = re.compile(r"-?\d*\.?\d+([eE][+-]?\d+)?")
 _QUOTED = re.compile(rb'"[^"]*"')
+# The first line says how lines end, so that no row can.
+_ENDS_IN_RETURN = re.compile(rb"[^\r\n]*+\r++(?!\n)")
 
 
 def read_delimited(data: bytes, origin: str, request: Request) -> list[Table]:
@@ -26,25 +33,21 @@ def read_delimited(data: bytes, origin: str, request: Request) -> list[Table]:
     start = data[:_SAMPLE_BYTES]
     if b"\0" in start:
         raise ConfideError(f"{origin}: not a text table. Save it as CSV, or give it its format's ending.")
-    if b"\r" in start and b"\n" not in start:
+    if _ENDS_IN_RETURN.match(start):
         data = data.replace(b"\r", b"\n")
     layout = find_layout(data[:_SAMPLE_BYTES], origin, request)
     limits.check_shape(origin, 0, len(layout.header))
-    places = request.positions(layout.header)
+    places = [] if layout.is_guess and request.names is not None else request.positions(layout.header)
     if not places:
         return [Table(origin, (), tuple(layout.header))]
     data, notes = _without_footer(data, origin, layout)
+    keys = (place for place in places if fold(layout.header[place]) in request.patient)
+    check_quotes(data, origin, layout, 0 if is_redcap(layout.header) else next(keys, 0))
     try:
         table = _read(data, origin, layout, places, request)
     except pl.exceptions.PolarsError:
-        odd = (
-            at
-            for at, line in enumerate(io.BytesIO(data), 1)
-            if at > layout.header_lines and line.count(b'"') % 2
-        )
-        place = next((f", line {at}" for at in odd), "")
         raise ConfideError(
-            f"{origin}{place}: a quotation mark is never closed, or stands inside an unquoted value. "
+            f"{origin}: a quotation mark stands inside a value, or text follows a quoted one. "
             "Open the file in a spreadsheet and save it again as CSV."
         ) from None
     last = data[-10_000:].rstrip(b"\r\n " + layout.separator.encode()).rpartition(b"\n")[2]
@@ -56,7 +59,7 @@ def read_delimited(data: bytes, origin: str, request: Request) -> list[Table]:
 def _without_footer(data: bytes, origin: str, layout: Layout) -> tuple[bytes, tuple[str, ...]]:
     """Closing lines with no separator, such as "(120 rows)", which would pass for patients."""
     end = data.find(b"\n", data.rfind(layout.separator.encode())) + 1
-    if len(layout.header) < 3 or not end or not data[end:].strip() or b'"' in data[end:]:
+    if len(layout.header) < _NARROWEST_WITH_NOTES or not end or not data[end:].strip() or b'"' in data[end:]:
         return data, ()
     return data[:end], (f"{origin}: the closing text {shown(data[end:].decode().strip())} is not a row",)
 
@@ -82,20 +85,20 @@ def _check_widths(data: bytes, origin: str, layout: Layout) -> None:
         )
 
 
-def as_utf8(data: bytes, origin: str, encoding: str | None) -> bytes:
-    if data.isascii() and not encoding:
-        return data
-    from charset_normalizer import from_bytes
-
-    choices = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
-    readings = from_bytes(data, cp_isolation=choices, threshold=100, preemptive_behaviour=False)
-    if not readings:
+def _check_lone_values(data: bytes, origin: str, layout: Layout) -> None:
+    """Refuse a line with no separator. At the end it is a closing note, so a later row must not make it a row."""
+    lines = pl.read_lines(data).to_series()[layout.header_lines :]
+    if not lines.filter(~lines.str.contains(layout.separator, literal=True)).str.contains(r"\S").any():
+        return
+    body = b"".join(islice(io.BytesIO(data), layout.header_lines, None))
+    body = _QUOTED.sub(b"quoted", body)
+    other = rb"[^\n%s]" % re.escape(layout.separator.encode())
+    if lone := re.search(rb"(?m)^(?=%s*+$)[^\n]*?\S" % other, body):
+        row = layout.header_rows + 1 + body.count(b"\n", 0, lone.start())
         raise ConfideError(
-            f"{origin}: not text in {' or '.join(choices)}. Save it as UTF-8, or give `encoding` in the "
-            "mapping file."
+            f"{origin}, row {row}: one value with no {layout.separator!r} may be a note or a patient. "
+            "Remove the line, or give it all of the row's separators."
         )
-    # Valid UTF-8 is UTF-8, however odd its text looks.
-    return str(min(readings, key=lambda reading: reading.encoding != "utf_8")).encode()
 
 
 def _read(data: bytes, origin: str, layout: Layout, places: list[int], request: Request) -> Table:
@@ -103,6 +106,9 @@ def _read(data: bytes, origin: str, layout: Layout, places: list[int], request: 
     frame = _parse(data, origin, layout, places, request)
     limits.check_shape(origin, len(frame), len(places))
     series = frame.get_columns()
+    later = [values for place, values in zip(places, series, strict=True) if place]
+    if width >= _NARROWEST_WITH_NOTES and not (later and filled_rows(later).all()):
+        _check_lone_values(data, origin, layout)
     rows = row_numbers(layout.header_rows + 1, len(frame))
     columns = (
         Column(layout.header[place], values, origin, rows, usual_mark=layout.usual_mark)
@@ -126,7 +132,8 @@ def _parse(data: bytes, origin: str, layout: Layout, places: list[int], request:
         with suppress(pl.exceptions.ComputeError, pl.exceptions.SchemaError):
             frame = _scan(data, layout, attempt, strict=strict).select(pl.nth(places)).collect()
             break
-    if frame is None:
+    # As text, `NaN` and `Infinity` may be levels.
+    if frame is None or not all(own.is_finite().all() for own in frame if own.dtype.is_float()):
         frame, strict = _scan(data, layout, {}).select(pl.nth(places)).collect(), False
     if not strict:
         _check_widths(data, origin, layout)

@@ -11,7 +11,7 @@ import polars as pl
 from confide.errors import ConfideError, nearest
 from confide.records.tables import limits
 from confide.records.tables.cells import EITHER_WAY
-from confide.records.tables.headers import SEARCHED_ROWS, check_last_row, find_header
+from confide.records.tables.headers import SEARCHED_ROWS, check_last_row, find_header, likely_header
 from confide.records.tables.table import Column, Request, Table, filled_rows, row_numbers
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def read_workbook(data: bytes, origin: str, request: Request) -> list[Table]:
                 f"{origin}: no sheet `{request.sheet}`. {nearest(request.sheet, book.sheet_names)}"
             )
         names = [request.sheet] if request.sheet else book.sheet_names
-        tables = []
+        tables, request = [], replace(request, one_name_will_do=True) if len(names) > 1 else request
         for name in names:
             tables += _table(book, name, f"{origin}, sheet {name!r}" if len(names) > 1 else origin, request)
     except (fastexcel.FastExcelError, zipfile.BadZipFile):
@@ -67,12 +67,13 @@ def _table(book: "ExcelReader", name: str, origin: str, request: Request) -> lis
     if cells.is_empty() or not len(used := filled_rows(cells.get_columns()).arg_true()):
         return []
     top = [[cell or "" for cell in row] for row in cells[used[:SEARCHED_ROWS]].rows()]
-    at = find_header(top, request)
+    found = find_header(top, origin, request)
+    at = likely_header(top) if found is None else found
     header = tuple(name.strip() for name in top[at])
     body = used[at + 1 :]
     check_last_row([cell or "" for cell in cells.row(used[-1])], top[at + 1 : len(used) - 1], origin)
     rows = row_numbers(1, len(cells)).gather(body)
-    places = request.positions(header)
+    places = [] if found is None and request.names is not None else request.positions(header)
     columns = {at: Column(header[at], cells.to_series(at).gather(body), origin, rows) for at in places}
     # A number cell 1.234 is certain. The same typed as text may mean 1234.
     if doubtful := [at for at, column in columns.items() if column.values.str.contains(EITHER_WAY).any()]:

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -10,12 +11,20 @@ from confide.errors import ConfideError
 from confide.files import is_hidden
 from confide.records.tables import limits
 from confide.records.tables.files import READERS, ending, read_file
-from confide.records.tables.identifiers import identifiers, loose
+from confide.records.tables.identifiers import identifiers, spelled_plainly
 from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Request, Table
 from confide.study.codes import fold
 
 _PROSE = ("readme", "license", "licence", "changelog")
+
+
+class _Keyed(NamedTuple):
+    """A table without its patient column, that column as text, and its canonical form."""
+
+    table: Table
+    key: Column
+    people: pl.Series
 
 
 def table_files(folder: Path) -> tuple[list[Path], list[str]]:
@@ -66,25 +75,29 @@ def join(tables: list[Table], origin: str, patient: str | None) -> Table:
             "file can name a workbook's `sheet`)."
         )
     keyed = _keyed(tables, patient)
-    repeating = [(table, key) for table, key in keyed if key.values.is_duplicated().any()]
+    repeating = [each for each in keyed if each.people.is_duplicated().any()]
     if len(repeating) > 1:
         raise ConfideError(
-            f"{' and '.join(_repeat(key) for _, key in repeating[:2])}. Joining them would pair each visit "
+            f"{' and '.join(map(_repeat, repeating[:2]))}. Joining them would pair each visit "
             "with every other. Put a visit's columns in one table, or keep one row a patient in the others."
         )
-    keyed.sort(key=lambda pair: not any(pair[0] is table for table, _ in repeating))
-    everyone = keyed[0][1]
-    for _, key in keyed[1:]:
-        everyone = extended(everyone, key)
-    limits.check_shape(origin, len(everyone.values), sum(len(table.columns) for table in tables))
-    columns = [everyone]
-    for table, key in keyed:
-        columns += table.take(_rows_of(key.values, everyone.values, first=table is keyed[0][0])).columns
+    keyed.sort(key=lambda each: not any(each is other for other in repeating))
+    _, key, everyone = keyed[0]
+    for _, own, people in keyed[1:]:
+        if not people.equals(everyone):
+            new = ~people.is_in(everyone.implode())
+            everyone, values = pl.concat([everyone, people.filter(new)]), own.values.filter(new)
+            key = replace(
+                key, values=pl.concat([key.values, values]), rows=pl.concat([key.rows, own.rows.filter(new)])
+            )
+    limits.check_shape(origin, len(everyone), sum(len(table.columns) for table in tables))
+    columns = [key]
+    for each in keyed:
+        columns += each.table.take(_rows_of(each.people, everyone, first=each is keyed[0])).columns
     return Table(origin, tuple(columns), header, tuple(notes))
 
 
-def _keyed(tables: list[Table], patient: str) -> list[tuple[Table, Column]]:
-    """Each table without its patient column, beside that column as text."""
+def _keyed(tables: list[Table], patient: str) -> list[_Keyed]:
     problems, keyed = Problems(), []
     for table in tables:
         key = table.find(patient)
@@ -98,37 +111,21 @@ def _keyed(tables: list[Table], patient: str) -> list[tuple[Table, Column]]:
             table, columns=tuple(c for c in table.columns if fold(c.alias or c.name) != fold(patient))
         )
         key = replace(key, values=identifiers(key, problems))
+        people = spelled_plainly(key.values)
         if not rest.columns:
-            first = key.values.is_first_distinct()
+            first = people.is_first_distinct()
             key = replace(key, values=key.values.filter(first), rows=key.rows.filter(first))
-        keyed.append((rest, key))
+            people = people.filter(first)
+        keyed.append(_Keyed(rest, key, people))
     problems.raise_any()
     return keyed
 
 
-def _repeat(key: Column) -> str:
-    patient = key.values.filter(key.values.is_duplicated())[0]
-    first, second, *_ = key.rows.filter(key.values == patient)
-    return f"{key.origin} has the patient {shown(patient)} in rows {first} and {second}"
-
-
-def extended(everyone: Column, key: Column) -> Column:
-    if key.values.equals(everyone.values):
-        return everyone
-    new = ~key.values.is_in(everyone.values.implode())
-    if not new.any():
-        return everyone
-    added = key.values.filter(new)
-    unmatched = everyone.values.filter(~everyone.values.is_in(key.values.implode()))
-    ours, theirs = (loose(patients).str.strip_chars_start("0") for patients in (added, unmatched))
-    if (alike := ours.is_in(theirs.implode())).any():
-        raise ConfideError(
-            f"{key.origin}: the patient {shown(added.filter(alike)[0])} is "
-            f"{shown(unmatched.filter(theirs == ours.filter(alike)[0])[0])} in another table, or is someone "
-            "else. Export the patient column as text, spelled one way in every table."
-        )
-    values, rows = pl.concat([everyone.values, added]), pl.concat([everyone.rows, key.rows.filter(new)])
-    return replace(everyone, values=values, rows=rows)
+def _repeat(keyed: _Keyed) -> str:
+    _, key, people = keyed
+    own = people == people.filter(people.is_duplicated())[0]
+    first, second, *_ = key.rows.filter(own)
+    return f"{key.origin} has the patient {shown(key.values.filter(own)[0])} in rows {first} and {second}"
 
 
 def _rows_of(patients: pl.Series, everyone: pl.Series, *, first: bool) -> pl.Series:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from confide.errors import ConfideError
+from confide.records.tables.problems import shown
 from confide.records.tables.table import Request
 from confide.study.codes import fold
 
@@ -14,18 +15,43 @@ def known_names(row: Sequence[str], request: Request) -> int:
     return len(request.names.intersection(map(fold, row))) if request.names else 0
 
 
-def find_header(rows: Sequence[Sequence[str]], request: Request) -> int:
-    """The first row that is about as wide as the table, unless a row near it names more wanted columns."""
-    widths = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    widest = max(widths)
-    wide = next(at for at, width in enumerate(widths) if width > widest / 2 and width >= 0.8 * widest - 1)
-    best = wide
-    # One name in a later row proves nothing: each row of a data dictionary has one.
-    most = max(known_names(rows[wide], request), 1)
-    for at, row in enumerate(rows[: wide + 10]):
-        if (count := known_names(row, request)) > most:
-            best, most = at, count
-    return best
+def find_header(rows: Sequence[Sequence[str]], origin: str, request: Request) -> int | None:
+    """The first row that names two wanted columns. The rows below it have no say, since they are patients'.
+
+    Failing that, it is the first row that names one and is wider than all above it. Each row of a data
+    dictionary names one too, but is no wider than the dictionary's own header.
+    """
+    counts, widths = [known_names(row, request) for row in rows], list(map(width_of, rows))
+    at = next((at for at, count in enumerate(counts) if count > 1), None)
+    if at is None:
+        return next(
+            (at for at, count in enumerate(counts) if count and widths[at] > max(widths[:at], default=0)),
+            None,
+        )
+    # Where one name makes a table, a row above may be the header, and this one a patient's.
+    earlier = find_header(rows[:at], origin, request) if request.one_name_will_do else None
+    if earlier is not None and (
+        _about_as_wide(widths[earlier], widths[at]) or request.patient & set(map(fold, rows[earlier]))
+    ):
+        raise ConfideError(
+            f"{origin}: the row that begins {shown(rows[earlier][0])} and a row below it both name columns "
+            "that are read. Keep one row of names."
+        )
+    return at
+
+
+def likely_header(rows: Sequence[Sequence[str]]) -> int:
+    """For a table that has no wanted column, or a draft: the first row that is about as wide as the table."""
+    widths = list(map(width_of, rows))
+    return next(at for at, width in enumerate(widths) if _about_as_wide(width, max(widths)))
+
+
+def width_of(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _about_as_wide(width: int, widest: int) -> bool:
+    return width > widest / 2 and width >= 0.8 * widest - 1
 
 
 def check_last_row(last: Sequence[str], above: Sequence[Sequence[str]], origin: str) -> None:

@@ -2,9 +2,8 @@
 
 import polars as pl
 
-from confide.errors import ConfideError
 from confide.records.tables.cells import NO_VALUE, readable
-from confide.records.tables.problems import Problems, shown
+from confide.records.tables.problems import Problems
 from confide.records.tables.table import Column
 from confide.study.codes import fold
 
@@ -12,7 +11,7 @@ _ROUNDED = "Its last digits were lost when it was stored as a number. Export the
 
 
 def identifiers(column: Column, problems: Problems) -> pl.Series:
-    """Each row's identifier as text: `007` is not `7`, but `7.0` is."""
+    """Each row's identifier as the file spells it, less stray spaces and a number's `.0`."""
     values = readable(column)
     if values.dtype.is_integer():
         text = values.cast(pl.String)
@@ -37,44 +36,51 @@ def _tidied(column: Column, text: pl.Series, problems: Problems) -> pl.Series:
     # Letters and then digits, the usual form, need no tidying.
     if text.str.contains(r"^[A-Za-z_-]+[0-9][!-~]*$").all():
         return text
-    cell = pl.first()
-    if text.str.contains(r"[^!-~]").any():
-        spaced = cell.str.normalize("NFKC").str.replace_all(r"\p{Cf}", "").str.replace_all(r"\s+", " ")
-        text = text.to_frame().select(spaced.str.strip_chars()).to_series()
-    if text.str.contains(r"^\d+[.,eE]").any():
-        problems.cells(column, text.str.contains(r"^\d([.,]\d{1,9})?E\+[1-9]\d$"), _ROUNDED)
-        # R writes 100000 as 1e+05.
-        spelled_out = cell.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False).cast(pl.String)
-        whole = cell.str.replace(r"^(\d+)[.,]00?$|^(\d{4,})[.,]0+$", "${1}${2}")
-        plain = (
-            pl.when(cell.str.contains(r"^\d(\.\d+)?[eE]\+(0\d|1[0-5])$")).then(spelled_out).otherwise(whole)
-        )
-        text = text.to_frame().select(plain).to_series()
+    problems.cells(column, (text := _trimmed(text)).str.contains(r"^\d([.,]\d{1,9})?E\+[1-9]\d$"), _ROUNDED)
+    text = _as_whole_numbers(text)
     return text.set(text.str.to_lowercase().is_in(NO_VALUE).fill_null(False), None)
 
 
-def loose(patients: pl.Series) -> pl.Series:
-    return patients.str.to_lowercase().str.replace_all(" ", "", literal=True)
+def _trimmed(text: pl.Series) -> pl.Series:
+    if not text.str.contains(r"[^!-~]").any():
+        return text
+    visible = text.str.normalize("NFKC").str.replace_all(r"\p{Cf}", "")
+    return visible.str.replace_all(r"\s+", " ").str.strip_chars()
+
+
+def _as_whole_numbers(text: pl.Series) -> pl.Series:
+    if not text.str.contains(r"^\d+[.,eE]").any():
+        return text
+    cell = pl.first()
+    # R writes 100000 as 1e+05.
+    spelled_out = cell.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False).cast(pl.String)
+    whole = cell.str.replace(r"^(\d+)[.,]00?$|^(\d{4,})[.,]0+$", "${1}${2}")
+    plain = pl.when(cell.str.contains(r"^[0-9](\.[0-9]+)?[eE]\+(0[0-9]|1[0-5])$")).then(spelled_out)
+    return text.to_frame().select(plain.otherwise(whole)).to_series()
 
 
 def spelled_plainly(patients: pl.Series) -> pl.Series:
-    """Blind to case, spaces and leading zeros, for comparing with a list that was made elsewhere."""
-    return loose(patients).str.replace(r"^0+(\d+)$", "${1}")
+    """The canonical form of each identifier. Two are one person exactly if their canonical forms are equal.
+
+    It is blind to letter case, spaces, Unicode form, and a number's leading zeros and `.0`. It depends on the
+    one cell alone: each test of the whole column here only skips a step that would change nothing.
+    """
+    if patients.str.contains(r"[^!-~]").any():
+        spaceless = _trimmed(patients).str.replace_all(" ", "", literal=True)
+        patients = spaceless.str.to_lowercase().str.normalize("NFKC")
+    text = _as_whole_numbers(patients.str.to_lowercase())
+    return text.str.replace(r"^0+(\d+)$", "${1}") if text.str.starts_with("0").any() else text
 
 
-def check_spellings(patients: pl.Series, origin: str) -> None:
-    """Refuse identifiers that may be one person's, and may not."""
-    # Most identifiers are in one letter case and have no spaces, which is quick to see.
-    if not (patients.str.contains(r"[^!-`]").any() and patients.str.contains(r"[^!-@\[-~]").any()):
-        return
-    known = patients.unique(maintain_order=True).drop_nulls()
-    keys = loose(known)
-    if (alike := keys.is_duplicated()).any():
-        first, second, *_ = known.filter(keys == keys.filter(alike)[0])
-        raise ConfideError(
-            f"{origin}: the patients {shown(first)} and {shown(second)} differ only in letter case or "
-            "spaces. Spell one person one way, or give two people identifiers that differ in more."
-        )
+def people_in(column: Column, problems: Problems) -> pl.Series:
+    """Each row's identifier in its canonical form."""
+    return spelled_plainly(identifiers(column, problems))
+
+
+def first_spellings(patients: pl.Series) -> pl.Series:
+    """Each identifier as that person's first row spells it."""
+    rows = pl.DataFrame({"spelled": patients, "person": spelled_plainly(patients)})
+    return rows.select(pl.col("spelled").first().over("person")).to_series().alias(patients.name)
 
 
 def site_names(columns: list[Column], problems: Problems) -> pl.Series:

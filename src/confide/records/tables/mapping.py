@@ -1,6 +1,8 @@
 """A site's own file that fits its export to a study: other names, other codes, other units."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal, Self
 
@@ -19,6 +21,8 @@ from confide.study.section import Code, Codes, Name, Names, Number, Section
 from confide.study.windows import Zone
 
 FILE_NAME = "mapping.toml"
+# How like a name a key must be to count as a typing slip, from 0 to 1.
+_SLIP = 0.8
 
 
 class Rule(Section):
@@ -34,6 +38,9 @@ class Rule(Section):
     def _each_once(cls, recode: dict[str, Code]) -> dict[str, Code]:
         distinct(list(recode))
         return recode
+
+
+_AS_IT_IS = Rule()
 
 
 class MappingFile(Section):
@@ -69,25 +76,56 @@ def find_mapping(data: Path) -> Path | None:
 
 @dataclass(frozen=True)
 class Mapping:
-    """`rules` holds the study's name of each column that the site has a rule for."""
+    """`rules` holds the study's name of each column that the site has a rule for.
+
+    `patient` is the study's name for the patient column. Which column that is follows from the site's files and
+    the folded name alone, so that nothing else in a study can change it.
+    """
 
     origin: str = ""
     file: MappingFile = field(default_factory=MappingFile)
     rules: dict[str, Rule] = field(default_factory=dict)
+    patient: str | None = None
+    notes: tuple[str, ...] = ()
 
     @classmethod
-    def load(cls, path: Path, study: Study, site_column: str | None) -> Self:
-        file = validated(MappingFile, read_toml(path), str(path))
-        if not file.model_fields_set:
-            raise ConfideError(f"{path}: this mapping is empty. Write it again, or remove it.")
-        problems, rules = Problems(), dict[str, Rule]()
+    def load(cls, path: Path | None, usual: Path | None, study: Study, site_column: str | None) -> Self:
+        """The mapping at `path`, or else the site's `usual` one."""
+        patient = study.data.patient
+        if not (path := path or usual):
+            return cls(patient=patient)
+        standing = usual is not None and Path(usual).resolve() == Path(path).resolve()
+        file, notes = _read(path), [f"read through the mapping in {path}"]
+        own = _patient_rule(file, patient, path)
+        if patient and usual and not own and (own := _patient_rule(_read(usual), patient, usual)):
+            notes.append(f"the patient column is {shown(own.column[0])}, as the usual mapping {usual} says")
+        groups, problems = _groups(study, site_column), Problems()
+        known = {fold(name): group for name, group in groups.items()}
+        rules = {patient: own} if patient and own else {}
         for key, rule in file.columns.items():
+            place = f"{path}: columns.{key}"
+            if _is_patient(key, patient):
+                continue
+            if fold(key) not in known:
+                # A standing mapping serves many studies, so there only a slip for the patient column is an error.
+                unruled = known.keys() - set(map(fold, file.columns))
+                if _near(key, [name for name in unruled if not standing or _is_patient(name, patient)]):
+                    problems.add(
+                        f"{place}: the study has no such column, feature or outcome. {nearest(key, groups)}"
+                    )
+                hint = f". {nearest(key, groups)}" if _near(key, known) else ""
+                notes.append(f"{place}: not used, since this study has no such column{hint}")
+                continue
             with problems.collecting():
-                for name, own in _resolved(key, rule, study, site_column, f"{path}: columns.{key}").items():
-                    if rules.setdefault(name, own) is not own:
-                        problems.add(f"{path}: columns.{key}: a second rule for `{name}`. Keep one.")
+                for name, each in _resolved(rule, *(groups.get(key) or known[fold(key)]), place).items():
+                    if _is_patient(name, patient):
+                        problems.add(
+                            f"{place}: this study reads it from the patient column. Remove the rule."
+                        )
+                    elif rules.setdefault(name, each) is not each:
+                        problems.add(f"{place}: a second rule for `{name}`. Keep one.")
         problems.raise_any()
-        return cls(str(path), file, rules)
+        return cls(str(path), file, rules, patient, tuple(notes))
 
     @classmethod
     def of(cls, rules: dict[str, Rule], usual: dict[str, tuple[str, ...]]) -> Self:
@@ -101,22 +139,29 @@ class Mapping:
 
     def site_names(self, names: list[str]) -> frozenset[str]:
         """What the site calls these columns of the study, folded."""
-        rules = (self.rules.get(name) for name in names)
-        own = (
-            rule.column if rule and rule.column else (name,) for name, rule in zip(names, rules, strict=True)
+        return frozenset(
+            fold(own)
+            for name in self._distinct(names)
+            for own in self.rules.get(name, _AS_IT_IS).column or (name,)
         )
-        return frozenset(fold(name) for choices in own for name in choices)
 
     def apply(self, table: Table, names: list[str]) -> Table:
         """The columns that the study calls `names`, under those names and in the study's codes."""
         columns = []
-        for name in dict.fromkeys(names):
-            rule = self.rules.get(name) or Rule()
-            for column in (column for own in rule.column or (name,) for column in table.named(own)):
+        for name in self._distinct(names):
+            rule = self.rules.get(name, _AS_IT_IS)
+            # The study's letter case must not choose between a column `id` and a column `ID`.
+            named = table.named_in_any_case if name == self.patient and not rule.column else table.named
+            for column in (column for own in rule.column or (name,) for column in named(own)):
                 column = _recoded(column, rule) if rule.missing or rule.recode else column
                 units = (rule.multiply, rule.add)
                 columns.append(replace(column, alias=name, units=units, first_code=rule.first_code))
         return replace(table, columns=tuple(columns))
+
+    def _distinct(self, names: list[str]) -> list[str]:
+        """A name that folds like the patient column's is that column, and can bring in no other."""
+        own = (self.patient if self.patient and _is_patient(name, self.patient) else name for name in names)
+        return list(dict.fromkeys(own))
 
     def check_found(self, tables: list[Table], names: list[str]) -> None:
         header = [name for table in tables for name in table.header if name]
@@ -130,8 +175,37 @@ class Mapping:
         problems.raise_any()
 
 
-def _resolved(key: str, rule: Rule, study: Study, site_column: str | None, place: str) -> dict[str, Rule]:
-    """The rule for each column that `key` stands for. It may name a column, a feature or an outcome."""
+def _read(path: Path) -> MappingFile:
+    file = validated(MappingFile, read_toml(Path(path)), str(path))
+    if not file.model_fields_set:
+        raise ConfideError(f"{path}: this mapping is empty. Write it again, or remove it.")
+    return file
+
+
+def _is_patient(name: str, patient: str | None) -> bool:
+    return patient is not None and fold(name) == fold(patient)
+
+
+def _near(key: str, names: Iterable[str]) -> bool:
+    return bool(get_close_matches(fold(key), names, 1, _SLIP))
+
+
+def _patient_rule(file: MappingFile, patient: str | None, path: Path) -> Rule | None:
+    """The rule that renames the patient column, if there is one."""
+    keys = [key for key in file.columns if _is_patient(key, patient)]
+    if len(keys) > 1:
+        raise ConfideError(f"{path}: columns.{keys[1]}: a second rule for the patient column. Keep one.")
+    if not keys:
+        return None
+    if (rule := file.columns[keys[0]]).model_dump(exclude={"column"}, exclude_defaults=True):
+        raise ConfideError(
+            f"{path}: columns.{keys[0]}: the patient column can be renamed, and no more. Keep only `column`."
+        )
+    return rule if rule.column else None
+
+
+def _groups(study: Study, site_column: str | None) -> dict[str, tuple[tuple[str, ...], str]]:
+    """What a key may name (a column, a feature or an outcome), with its columns and their kind."""
     groups: dict[str, tuple[tuple[str, ...], str]] = {}
     for name, feature in study.read_features.items():
         groups[name] = feature.columns(name), "number" if feature.range else "code"
@@ -150,18 +224,15 @@ def _resolved(key: str, rule: Rule, study: Study, site_column: str | None, place
     }
     if study.windows:
         groups |= {name: ((name,), "code") for name in (*study.windows.date, *study.windows.form_date)}
-    known = {fold(name): group for name, group in groups.items()}
-    if fold(key) not in known:
-        raise ConfideError(
-            f"{place}: the study has no such column, feature or outcome. {nearest(key, groups)}"
-        )
-    names, kind = groups.get(key) or known[fold(key)]
+    return groups
+
+
+def _resolved(rule: Rule, names: tuple[str, ...], kind: str, place: str) -> dict[str, Rule]:
+    """The rule for each of the columns that one key stands for."""
     if kind != "number" and (rule.multiply, rule.add) != (1, 0):
         raise ConfideError(f"{place}: `multiply` and `add` convert measurements. For codes, use `recode`.")
     if kind != "item" and rule.first_code is not None:
         raise ConfideError(f"{place}: `first_code` belongs to a questionnaire. For codes, use `recode`.")
-    if key == study.data.patient and (rule.recode or rule.missing):
-        raise ConfideError(f"{place}: the patient column can be renamed, and no more. Keep only `column`.")
     if kind != "item" or len(names) == 1 or not rule.column:
         return dict.fromkeys(names, rule)
     if len(set(rule.column)) != len(names):

@@ -1,5 +1,6 @@
 """From a file, a folder or a frame to tables."""
 
+from dataclasses import replace
 from typing import Any
 
 from confide.records.sources import path_of
@@ -16,7 +17,7 @@ def read_tables(source: Any, request: Request, origin: str) -> tuple[list[Table]
     if (path := path_of(source)) is None:
         tables = [read_frame(source, origin, request)]
     elif path.is_dir():
-        tables, notes = read_folder(path, request)
+        tables, notes = read_folder(path, replace(request, one_name_will_do=True))
     else:
         tables = read_file(path, request)
     for table in tables:

@@ -6,11 +6,12 @@ from dataclasses import replace
 import polars as pl
 
 from confide.errors import ConfideError
-from confide.records.tables.identifiers import identifiers
+from confide.records.tables.identifiers import identifiers, people_in, spelled_plainly
 from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import CHECKBOX, FORM_STATUS, Column, Request, Table, filled, filled_rows
 from confide.study.codes import fold
 
+_RECORD = ("record_id", "record id")
 _EVENT = ("redcap_event_name", "event name")
 _FORM = ("redcap_repeat_instrument", "repeat instrument")
 _INSTANCE = ("redcap_repeat_instance", "repeat instance")
@@ -22,16 +23,21 @@ _TICKS = {"checked": "1", "unchecked": "0", "1.0": "1", "0.0": "0", "true": "1",
 
 def flatten(table: Table, request: Request) -> Table:
     """The requested columns, with each visit holding what was recorded once for its patient."""
-    record = _record_column(table, request)
+    # REDCap puts the record's name first, and this is its usual heading.
+    record = next((c for c in table.columns if fold(c.name) in _RECORD), table.columns[0])
     columns = [column for form in _forms(table, record) for column in _with_checkboxes(form)]
     outside = [column for column in table.columns if not _in_a_form(column, record)]
     wanted = replace(table, columns=tuple(c for c in (*outside, *columns) if request.wants(c.name)))
     if not wanted.columns or not any(fold(name) in (*_EVENT, *_INSTANCE) for name in table.header):
         return wanted
-    problems = Problems()
+    problems, patient = Problems(), table.find_any(request.patient)
+    if patient:
+        patient = _in_every_row(patient, record, problems)
+        own = (patient if fold(c.name) in request.patient else c for c in wanted.columns)
+        wanted = replace(wanted, columns=tuple(own))
     visits = pl.DataFrame(
         {"event": _text(table, _EVENT), "form": _text(table, _FORM), "instance": _text(table, _INSTANCE)}
-    ).with_columns(record=identifiers(record, problems))
+    ).with_columns(record=people_in(patient or record, problems))
     problems.raise_any()
     if request.names is not None and not request.patient and visits["record"].is_duplicated().any():
         raise ConfideError(
@@ -41,10 +47,19 @@ def flatten(table: Table, request: Request) -> Table:
     return _as_visits(wanted, visits, request)
 
 
-def _record_column(table: Table, request: Request) -> Column:
-    """REDCap puts it first. The study's patient column may instead be a field that only one row holds."""
-    named = (c for c in table.columns if fold(c.name) in request.patient and filled(c.values).all())
-    return next(named, table.columns[0])
+def _in_every_row(patient: Column, record: Column, problems: Problems) -> Column:
+    """The patient column may be a field that only one row of a record holds. The other rows take it from there."""
+    spelled, person = identifiers(patient, Problems()), pl.col("person")
+    rows = pl.DataFrame({"person": spelled_plainly(spelled), "record": people_in(record, Problems())})
+    named = pl.when(person.is_not_null()).then(pl.int_range(pl.len(), dtype=pl.UInt32))
+    rows = rows.with_columns(named=named).select(
+        source=pl.coalesce(
+            "named", pl.when(pl.col("record").is_not_null()).then(pl.col("named").min().over("record"))
+        ),
+        doubtful=person.is_null() & (person.drop_nulls().n_unique().over("record") > 1),
+    )
+    problems.cells(record, rows["doubtful"], "This record names two patients. Give each row its patient.")
+    return replace(patient, values=patient.values.gather(rows["source"]))
 
 
 def _in_a_form(column: Column, record: Column) -> bool:

@@ -1,7 +1,7 @@
 """What every reader returns: columns that remember where their values came from."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -69,19 +69,21 @@ class Table:
             found.setdefault(fold(column.alias or column.name), []).append(column)
         return found
 
+    def named_in_any_case(self, name: str) -> list[Column]:
+        return self._by_name.get(fold(name), [])
+
     def named(self, name: str) -> list[Column]:
         """The columns of this name, in any letter case unless that leaves a choice."""
-        found = self._by_name.get(fold(name), [])
+        found = self.named_in_any_case(name)
         return [column for column in found if (column.alias or column.name) == name] or found
 
     def find(self, name: str) -> Column | None:
-        found = self.named(name)
-        if any(not column.values.equals(found[0].values) for column in found[1:]):
-            places = " and ".join(dict.fromkeys(column.origin for column in found))
-            raise ConfideError(
-                f"{places}: {len(found)} columns are named `{name}`, and they differ. Rename or remove one."
-            )
-        return found[0] if found else None
+        return _the_one(self.named(name), name)
+
+    def find_any(self, names: Collection[str]) -> Column | None:
+        """The one column that has any of these names, in any letter case."""
+        found = [column for name in sorted(names) for column in self.named_in_any_case(name)]
+        return _the_one(found, "` or `".join(sorted(names)))
 
     def take(self, rows: pl.Series) -> Self:
         """These rows, where a null gives an empty one."""
@@ -89,6 +91,15 @@ class Table:
         moved = {key: source.gather(rows) for key, source in sources.items()}
         columns = (replace(c, values=c.values.gather(rows), rows=moved[id(c.rows)]) for c in self.columns)
         return replace(self, columns=tuple(columns))
+
+
+def _the_one(found: list[Column], name: str) -> Column | None:
+    if any(not column.values.equals(found[0].values) for column in found[1:]):
+        places = " and ".join(dict.fromkeys(column.origin for column in found))
+        raise ConfideError(
+            f"{places}: {len(found)} columns are named `{name}`, and they differ. Rename or remove one."
+        )
+    return found[0] if found else None
 
 
 @dataclass(frozen=True)
@@ -103,6 +114,8 @@ class Request:
     encoding: str | None = None
     sheet: str | None = None
     decimal: Literal[".", ","] | None = None
+    # Whether a table with one wanted column would be read, as it would among others or with no patient column.
+    one_name_will_do: bool = False
 
     def wants(self, name: str) -> bool:
         return bool(name) if self.names is None else fold(name) in self.names

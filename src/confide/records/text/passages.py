@@ -10,10 +10,10 @@ import polars as pl
 from confide.errors import ConfideError
 from confide.files import is_hidden
 from confide.records.arrays.files import check_size, files_of
-from confide.records.arrays.reading import Reading
-from confide.records.tables.delimited import as_utf8
+from confide.records.arrays.reading import EVERYONE, Reading
+from confide.records.tables.decoding import as_utf8
 from confide.records.tables.files import READERS, ending, read_file
-from confide.records.tables.identifiers import identifiers
+from confide.records.tables.identifiers import people_in
 from confide.records.tables.mapping import Mapping, Rule
 from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Request, Table
@@ -70,7 +70,7 @@ def _from_files(column: Column, reading: Reading, problems: Problems) -> list[st
 
 def _gathered(settings: Notes, anchors: Column, reading: Reading, problems: Problems) -> list[list[str]]:
     """A note names its patient itself, so that it can enter no other patient's row."""
-    if reading.patients is None or reading.patient_column is None:
+    if reading.people is None or reading.mapping.patient is None:
         raise ConfideError(
             f"features.{reading.name}: give `data.patient`, the column that ties notes to a person's rows."
         )
@@ -80,21 +80,21 @@ def _gathered(settings: Notes, anchors: Column, reading: Reading, problems: Prob
         return moments_of(column, zone, problems, mend=f"{GIVE_ZONE}.")
 
     def owners(patients: pl.Series, stays: Sequence[Column]) -> list[tuple[Any, ...]]:
-        return list(zip(patients, *(identifiers(stay, Problems()) for stay in stays), strict=True))
+        return list(zip(patients, *(people_in(stay, Problems()) for stay in stays), strict=True))
 
     notes: dict[tuple[Any, ...], set[tuple[datetime, datetime, str]]] = defaultdict(set)
-    for text, time, patient, *stays in _note_tables(settings, reading, reading.patient_column):
+    for patient, text, time, *stays in _note_tables(settings, reading, reading.mapping.patient):
         texts, written = _texts(text, problems), times(time)
         undated = written["local"].is_null() & pl.Series(list(map(bool, texts)), dtype=pl.Boolean)
         problems.cells(time, undated, "A note needs its time. Fill it in, or remove the row.")
-        keys = owners(identifiers(patient, problems), stays)
+        keys = owners(people_in(patient, problems), stays)
         for key, (start, _, timed), note in zip(keys, written.iter_rows(), texts, strict=True):
             if start and note and None not in key:
                 # A note with a bare date may have been written at the very end of that day.
                 notes[key].add((start, start + timedelta(days=not timed, microseconds=timed - 1), note))
 
     before, after = timedelta(settings.before), timedelta(settings.after)
-    keys = owners(reading.patients, [reading.column(settings.admission)] if settings.admission else [])
+    keys = owners(reading.people, [reading.column(settings.admission)] if settings.admission else [])
     found = [
         [
             note
@@ -111,22 +111,25 @@ def _gathered(settings: Notes, anchors: Column, reading: Reading, problems: Prob
 
 
 def _note_tables(settings: Notes, reading: Reading, patient: str) -> list[list[Column]]:
-    """Of each table in the folder of notes: the text, the time, the patient and, if asked for, the admission."""
+    """Of each table in the folder of notes: the patient, the text, the time and, if asked for, the admission."""
     given, file = reading.mapping.rules, reading.mapping.file
     rules = {name: given.get(f"{reading.name}.{name}") or Rule() for name in ("text", "time")}
-    rules |= {name: given.get(name) or Rule() for name in (patient, *settings.admission[:1])}
+    rules |= {name: given.get(name) or Rule() for name in settings.admission[:1]}
     mapping = Mapping.of(rules, _SPELLINGS | dict.fromkeys(settings.admission[:1], settings.admission))
-    request = Request(mapping.site_names(list(rules)), encoding=file.encoding)
+    own = reading.mapping.site_names([patient])
+    request = Request(mapping.site_names(list(rules)) | own, patient=own, encoding=file.encoding)
+    needed = ", ".join(map(shown, (patient, *rules)))
     folder = reading.folder / NOTES_FOLDER
 
     def columns(table: Table) -> list[Column]:
-        found = {name: mapping.apply(table, [name]).columns for name in rules}
-        for name in (name for name in rules if not found[name]):
+        found = [reading.mapping.apply(table, [patient]).find(patient)]
+        found += [next(iter(mapping.apply(table, [name]).columns), None) for name in rules]
+        for name in (name for name, column in zip((patient, *rules), found, strict=True) if not column):
             raise ConfideError(
-                f"{table.origin}: no column {shown(name)}. Notes need {', '.join(map(shown, rules))}. Rename it, or "
+                f"{table.origin}: no column {shown(name)}. Notes need {needed}. Rename it, or "
                 f'give its name in the mapping file, as in [columns."{reading.name}.time"].'
             )
-        return [own[0] for own in found.values()]
+        return list(filter(None, found))
 
     paths = [
         reading.file(f"{NOTES_FOLDER}/{path.name}", str(folder))
@@ -134,7 +137,7 @@ def _note_tables(settings: Notes, reading: Reading, patient: str) -> list[list[C
         if ending(path) in READERS and not is_hidden(path.name)
     ]
     if not paths:
-        raise ConfideError(
-            f"{folder}: no table of notes. Put them there, with {', '.join(map(shown, rules))}."
-        )
+        raise ConfideError(f"{folder}: no table of notes. Put them there, with {needed}.")
+    for path in paths:
+        reading.claim(path, EVERYONE, str(folder))
     return [columns(table) for path in paths for table in read_file(path, request)]

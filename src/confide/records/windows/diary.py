@@ -4,7 +4,7 @@ The tables may divide the data in any way: by kind of column, by month, by perso
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
@@ -12,8 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from confide.records.tables.checking import Checker
-from confide.records.tables.folders import extended
-from confide.records.tables.identifiers import check_spellings, identifiers, site_names
+from confide.records.tables.identifiers import first_spellings, identifiers, site_names
 from confide.records.tables.mapping import Mapping
 from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Table
@@ -38,7 +37,8 @@ class Diary:
     problems: Problems = field(default_factory=Problems)
     notes: list[str] = field(default_factory=list)
     _pieces: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
-    _everyone: Column | None = None
+    patient_column: str | None = None
+    _everyone: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
 
     def __post_init__(self) -> None:
         assert self.study.windows
@@ -51,11 +51,9 @@ class Diary:
             self.notes += table.notes
             with self.problems.collecting():
                 self._read_table(Checker(table, self.site.file.decimal, self.problems, self.notes))
-        if self._everyone is None:
+        if self.patient_column is None:
             self.problems.add(f"{self.origin}: no rows of the study's columns. Export it again.")
         self.problems.raise_any()
-        assert self._everyone
-        check_spellings(self._everyone.values, self.origin)
 
     def days(self) -> pl.DataFrame:
         """The key, then each daily feature."""
@@ -134,9 +132,10 @@ class Diary:
         if not checker.columns([patient], "names the patient") or not (column := checker.table.find(patient)):
             return None
         patients = identifiers(column, self.problems)
-        first = patients.is_first_distinct() & patients.is_not_null()
-        people = replace(column, values=patients.filter(first), rows=column.rows.filter(first))
-        self._everyone = people if self._everyone is None else extended(self._everyone, people)
+        # A person keeps the spelling under which they first came, in every table.
+        everyone = first_spellings(pl.concat([self._everyone, patients]))
+        patients, self._everyone = everyone.slice(len(self._everyone)), everyone.unique()
+        self.patient_column = self.patient_column or column.name
         place = pl.Series([column.origin], dtype=pl.Categorical).new_from_index(0, len(patients))
         return pl.DataFrame({"patient": patients, "place": place, "row": column.rows.cast(pl.UInt32)})
 

@@ -45,8 +45,11 @@ def load_windows(
     records = Records(np.hstack([own, statistics]), targets, samples["patient"], {DAYS: Stack.of(sequences)})
     notes += diary.notes
     if not outcomes:
-        return Loaded(records, origin, sites, tuple(notes), samples.select("day", enough=enough))
+        return Loaded(
+            records, origin, sites, tuple(notes), samples.select("day", enough=enough), diary.patient_column
+        )
     if short := int((~enough).sum()):
         notes.append(f"{counted(short, 'form')} of {len(enough):,} left out, for lack of {needed}")
     kept = np.flatnonzero(enough)
-    return Loaded(records.take(kept), origin, None if sites is None else sites.gather(kept), tuple(notes))
+    sites = None if sites is None else sites.gather(kept)
+    return Loaded(records.take(kept), origin, sites, tuple(notes), patient_column=diary.patient_column)

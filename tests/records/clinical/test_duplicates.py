@@ -1,0 +1,133 @@
+"""Several entries of one person in health records."""
+
+import polars as pl
+import pytest
+from records.clinical.hospital import (
+    Event,
+    Person,
+    fhir,
+    omop,
+    patient,
+    resource,
+    rows,
+    study,
+    write_csv,
+    write_duckdb,
+    write_fhir,
+    write_postgres,
+)
+from records.tabular import refusal, write
+from support import cohorts
+
+from confide.errors import ConfideError
+from confide.records.loading import load_records
+
+# The third entry has no entry record of its own.
+HOSPITAL = {"1": patient(), "2": patient(), "3": Person([Event(-5, "anxiety")]), "4": patient()}
+
+
+def number(value, system="urn:mrn", code="MR"):
+    return {"system": system, "value": value, "type": {"coding": [{"code": code}]}}
+
+
+def link(name):
+    return {"link": [{"other": {"reference": f"Patient/{name}"}, "type": "replaced-by"}]}
+
+
+def export(folder, fields):
+    resources = fhir(HOSPITAL)
+    return write_fhir(folder, [each | fields.get(each.get("id"), {}) for each in resources])
+
+
+def numbered(*numbers):
+    tables = omop(HOSPITAL)
+    return tables | {"person": tables["person"].with_columns(person_source_value=pl.Series(numbers))}
+
+
+def anxious(source):
+    return {row["person_id"]: row["anxiety"] for row in rows(source)}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {name: {"identifier": [number(value)]} for name, value in (("1", "007"), ("2", "7"), ("3", "7.0"))},
+        {"1": link("3"), "2": link("3")},
+        {name: link("gone") for name in "123"},
+    ],
+)
+def test_patients_with_one_record_number_or_link_are_one_person(tmp_path, fields):
+    assert anxious(export(tmp_path, fields)) == {"1": 1, "4": 0}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(number("7"), number("7", "urn:other")), [number("7", code="MB")] * 2, [number("unknown")] * 2],
+)
+def test_other_shared_identifiers_make_nobody_one(tmp_path, first, second):
+    assert len(rows(export(tmp_path, {"1": {"identifier": [first]}, "2": {"identifier": [second]}}))) == 3
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"3": {"link": link("1")["link"] + link("2")["link"]}}, "with a third"),
+        (
+            {"1": {"identifier": [number("7")]}, "3": {"identifier": [number("7")], **link("2")}},
+            "with a third",
+        ),
+        ({"1": link("2") | {"birthDate": "1950-01-01"}}, "disagree on birth or sex"),
+    ],
+)
+def test_a_doubtful_tie_is_refused(tmp_path, fields, cause):
+    with pytest.raises(ConfideError, match=cause):
+        rows(export(tmp_path, fields))
+
+
+def test_one_patients_resource_does_not_replace_anothers(tmp_path):
+    old = resource("1", Event(-5, "anxiety")) | {"id": "a"}
+    new = resource("2", Event(-5, "anxiety")) | {"id": "a", "meta": {"lastUpdated": "2021-01-01"}}
+    with pytest.raises(ConfideError, match="versions about two patients"):
+        rows(write_fhir(tmp_path, [*fhir(HOSPITAL), old, new]))
+
+
+@pytest.mark.parametrize("kind", ["csv", "duckdb", "postgres"])
+def test_omop_persons_with_one_source_value_are_one_person(tmp_path, request, kind):
+    tables = numbered("M 7", "m7", "M7", "1")
+    tables["condition_occurrence"] = tables["condition_occurrence"].with_columns(
+        pl.col("person_id").cast(pl.String).str.zfill(3)
+    )
+    if kind == "postgres":
+        source = write_postgres(request.getfixturevalue("postgres"), tables)
+    else:
+        source = write_csv(tmp_path, tables) if kind == "csv" else write_duckdb(tmp_path / "a.db", tables)
+    assert anxious(source) == {"1": 1, "4": 0}
+
+
+def test_blank_and_masked_source_values_make_nobody_one(tmp_path):
+    assert len(rows(write_csv(tmp_path, numbered("XXXX", "XXXX", None, None)))) == 3
+
+
+@pytest.mark.parametrize("kind", ["omop", "fhir"])
+def test_any_id_or_record_number_of_a_person_names_them(tmp_path, kind):
+    numbers = ["M7", "M7", "M7", "M8"]
+    if kind == "omop":
+        write_csv(tmp_path, numbered(*numbers))
+    else:
+        export(
+            tmp_path, {name: {"identifier": [number(n)]} for name, n in zip(HOSPITAL, numbers, strict=True)}
+        )
+    records = load_records(study(), tmp_path).records
+    asked = ["1", "3", "m7", "m8", "nobody"]
+    assert dict(records.named(asked).rows()) == {"1": "1", "3": "1", "m7": "1", "m8": "4"}
+    assert records.take([1]).named(asked).rows() == [("m8", "4")]
+
+
+def test_a_study_chooses_no_other_unit_in_health_records(tmp_path):
+    folder = write_csv(tmp_path / "cdm", numbered("M7", "M7", "M7", "M8"))
+    mapping = write(tmp_path / "m.toml", 'columns.person_id.column = "age"')
+    loaded = load_records(study(), folder, usual=mapping)
+    assert loaded.records.patients.to_list() == ["1", "4"]
+    assert loaded.patient_column == "person_id and person_source_value"
+    plain = cohorts.study(data={"patient": "person_id"}, features={"year_of_birth": {"range": [0, 3000]}})
+    assert "needs a study with a `[cohort]`" in refusal(plain, folder)
