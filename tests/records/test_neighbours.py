@@ -94,7 +94,7 @@ class Site:
 
 
 HEADER = "id ill age town pay remark"
-PEOPLE = [["007", 1, 30, "Köln", "1.5", "é"], ["p2", 0, 40, "NaN", "2", ""], ["7", 0, 31, "Köln", "", "b"]]
+PEOPLE = [["7", 1, 30, "Köln", "1.5", "é"], ["p2", 0, 40, "NaN", "2", ""], ["7", 0, 31, "Köln", "", "b"]]
 X = [["x9", 1, 50, "Köln", "3", "a"]] * 2
 
 
@@ -131,9 +131,9 @@ def objects(site):
 
 def folder(site):
     site.table(
-        "visits.csv", "id ill remark", [["7", 1, ""], ["007", 0, ""], ["p2", 1, ""]], [["x9", 1, ""]] * 2
+        "visits.csv", "id ill remark", [["7", 1, ""], ["7", 0, ""], ["p2", 1, ""]], [["x9", 1, ""]] * 2
     )
-    site.table("codes.csv", "id code", [["7", "F32"], ["P2", "F41"]], [["x9", "F32"]] * 2)
+    site.table("codes.csv", "id code", [["7", "F32"], ["p2", "F41"]], [["x9", "F32"]] * 2)
     site.table("drugs.csv", "id a b c", [["7", 1, 2, 3], ["p2", 4, 5, 6]], [["x9", 1, 1, 1]])
     site.table("aseg.txt", "Measure:volume CSF", [["7", 900], ["p2", 800]], [["x9", 700]], b"\t")
     features = {"CSF": {"range": [0, 999]}, "low": {"column": "code", "has": "F32"}}
@@ -150,7 +150,7 @@ def redcap(site):
 def windows(site):
     days = [["7", "13/01/2024", 5, ""], ["7", "01/02/2024", 6, ""], ["p2", "01/02/2024", 7, ""]]
     site.table("days.csv", "id date steps remark", days, [["x9", "01/02/2024", 5, ""]] * 2)
-    forms = [["07", "2024-02-01", 1], ["P2", "2024-02-01", 0]]
+    forms = [["7", "2024-02-01", 1], ["p2", "2024-02-01", 0]]
     site.table("forms.csv", "id date ill", forms, [["x9", "2024-02-01", 1]])
     daily = {"days": 2, "min_days": 1, "features": {"steps": {"range": [0, 99]}}}
     return cohorts.study(features={}, windows=daily), site.folder
@@ -171,7 +171,7 @@ def raw_logs(site):
 def actigraphy(site):
     times = [datetime(2024, 3, 1) + timedelta(minutes=minute) for minute in range(60)]
     minutes = pl.DataFrame({"timestamp": times, "activity": range(60)}).write_csv().encode()
-    for name in ("007", "p2"):
+    for name in ("7", "p2"):
         site.write(f"minutes/{name}.csv", minutes)
     site.table("people.csv", "id ill days remark", [["7", 1, 1, ""], ["p2", 0, 1, ""]], [["x9", 1, 1, ""]])
     site.own_file("minutes/x9.csv", minutes)
@@ -184,7 +184,7 @@ def sessions(site):
 
 
 def keys(site):
-    events = [[name, 1_709_373_600 + 200 * at, key] for name in ("s1", "s2") for at, key in enumerate("aö")]
+    events = [[name, 1_709_373_600 + 20 * at, key] for name in ("s1", "s2") for at, key in enumerate("aö")]
     site.table("logs/keys.csv", "log time key", events, [["s9", 1_709_373_600, "a"]] * 2)
     sessions(site)
     return cohorts.study(features={"f": {"kind": "keys", "column": "log", "fewest": 1}}), site.folder
@@ -192,7 +192,7 @@ def keys(site):
 
 def keys_in_json(site):
     events = [{"time": 200 * at, "key": key, "Duration": 80} for at, key in enumerate("ab")]
-    export = {"s1": {"events": events}, "s2": events}
+    export = {"s1": {"events": events[:1], "more": events[1:]}, "s2": events}
     name = "s9" if site.changes is None else site.text("s9")
     if site.changes is not None:
         export["s9"] = [{"time": site.text(0), "key": site.text("a"), site.text("duration"): 90}]
@@ -218,7 +218,7 @@ def cells_of_text(site, feature):
 
 
 def notes(site):
-    rows = [["007", "2024-03-01 10:00", "müde"], ["p2", "13/02/2024 10:00", "wach"]]
+    rows = [["7", "2024-03-01 10:00", "müde"], ["p2", "13/02/2024 10:00", "wach"]]
     site.table("notes/a.csv", "id time text", rows, [["x9", "2024-03-01 10:00", "low"]] * 2)
     seen = [[name, 1, "2024-03-02 10:00"] for name in ("7", "p2", "x9")]
     site.table("people.csv", "id ill note", seen[:2], seen[2:])
@@ -304,7 +304,7 @@ def records_by_person(reader, *changes):
         found = defaultdict(list)
         for row, name in enumerate(records.patients):
             values = (records.features, records.targets, *records.arrays.values())
-            found[name.lower().lstrip("0")].append([repr(each[row].tolist()) for each in values])
+            found[name].append([repr(each[row].tolist()) for each in values])
         return found
 
 

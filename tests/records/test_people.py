@@ -61,6 +61,7 @@ def test_the_canonical_form_follows_from_one_cell_and_is_final(cell, others):
 def test_the_forms_that_ledgers_hold_are_canonical():
     stored = ["7", "0", "007a", "p-17", "straße", "1.10", "7.000", "1e5", "12345678901234567890123"]
     assert plainly(*stored) == stored
+    assert plainly("ΝΙΚΟΣ Π1", "νικοςπ1") == ["νικοςπ1"] * 2
 
 
 def test_tables_join_on_the_canonical_form(tmp_path):

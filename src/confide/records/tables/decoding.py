@@ -18,6 +18,9 @@ def as_utf8(data: bytes, origin: str, encoding: str | None) -> bytes:
             return data.decode(encoding).encode().removeprefix(BOM_UTF8)
         if data.isascii() or _is_utf8(data):
             return data.removeprefix(BOM_UTF8)
+        # An ordinary Windows file has no character of UTF-8, so all of its cells can go at once.
+        if len(data.decode(errors="surrogateescape")) == len(data):
+            return data.decode("cp1252").encode()
         return _NOT_ASCII.sub(lambda cell: _cell_as_utf8(cell[0]), data.removeprefix(BOM_UTF8))
     except UnicodeError:
         raise ConfideError(

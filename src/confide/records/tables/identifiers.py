@@ -66,8 +66,8 @@ def spelled_plainly(patients: pl.Series) -> pl.Series:
     one cell alone: each test of the whole column here only skips a step that would change nothing.
     """
     if patients.str.contains(r"[^!-~]").any():
-        spaceless = _trimmed(patients).str.replace_all(" ", "", literal=True)
-        patients = spaceless.str.to_lowercase().str.normalize("NFKC")
+        spaceless = _trimmed(patients).str.to_lowercase().str.replace_all(" ", "", literal=True)
+        patients = spaceless.str.normalize("NFKC")
     text = _as_whole_numbers(patients.str.to_lowercase())
     return text.str.replace(r"^0+(\d+)$", "${1}") if text.str.starts_with("0").any() else text
 
