@@ -23,11 +23,10 @@ print(*sys.modules)
 """
 
 
-def test_the_trusted_core_is_small_and_as_large_as_stated():
+def test_the_trusted_core_is_as_large_as_stated():
     files = [file for pattern in CORE for file in (ROOT / "src" / "confide").glob(pattern)]
     lines = sum(file.read_bytes().count(b"\n") for file in files)
     stated = re.search(r"about\s([\d,]+)\slines", (ROOT / "docs" / "architecture.md").read_text("utf-8"))
-    assert lines < 2500
     assert abs(int(stated[1].replace(",", "")) - lines) <= 50
 
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import polars as pl
 import pytest
 from parties.world import HandWritten, World, write_sites
 
@@ -146,3 +147,16 @@ def test_a_steward_is_shown_every_key_of_a_study(steward, example, monkeypatch):
     document, shown = json.loads(load_study(path).canonical()), steward("show", path)
     own = {key: document[key] for key in document.keys() - {"name", "outcomes", "features", "privacy"}}
     assert not [key for key in keys(own) if key not in shown and key != "features"]
+
+
+def test_other_data_is_read_with_the_sites_own_column_for_a_person(world, steward):
+    visits = pl.read_csv(world.data["ash"]).with_columns(mrn=pl.int_range(pl.len()) // 30)
+    for name in ("ash.csv", "march.csv"):
+        visits.write_csv(world.folder / name)
+    (world.folder / "ash.mapping.toml").write_text('[columns]\nid = { column = "mrn" }\n')
+    said = steward("approve", world.study(), "--data", world.folder / "march.csv")
+    assert "200 rows of 10 patients" in said and "told apart by `mrn`" in said and "100 rows left out" in said
+    visits.drop("mrn").write_csv(world.folder / "april.csv")
+    assert "no column `mrn`" in steward(
+        "approve", world.study(name="next"), "--data", world.folder / "april.csv", status=2
+    )

@@ -133,3 +133,11 @@ def test_stored_vertical_predictions_lose_the_patient(tmp_path):
     assert file.read_text().splitlines() == kept and len(kept) == len(before) - 2
     with pytest.raises(ConfideError, match="Not withdrawn"):
         world.ash.withdraw(["nobody"])
+
+
+def test_a_withdrawal_is_checked_under_the_sites_own_name_for_the_column(world, steward):
+    pl.read_csv(world.data["ash"]).with_columns(mrn="M" + pl.col("id")).write_csv(world.data["ash"])
+    (world.folder / "ash.mapping.toml").write_text('[columns]\nid = { column = "mrn" }\n')
+    assert "Not withdrawn" in steward("withdraw", "P1", status=2)
+    steward("withdraw", "mp1")
+    assert "Left out 1 rows" in steward("approve", world.study())

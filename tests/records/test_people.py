@@ -15,7 +15,7 @@ from confide.cli import main
 from confide.errors import ConfideError
 from confide.records.loaded import summarise
 from confide.records.loading import load_records
-from confide.records.tables.identifiers import spelled_plainly
+from confide.records.tables.identifiers import canonical_form
 from confide.records.vertical import load_own
 from confide.study import parse_study
 
@@ -27,7 +27,7 @@ IDENTIFIERS = st.text("007.,eE+ aAßİΣ７\u00a0\u200b\u0308", max_size=8)
 
 
 def plainly(*cells):
-    return spelled_plainly(pl.Series(cells, dtype=pl.String)).to_list()
+    return canonical_form(pl.Series(cells, dtype=pl.String)).to_list()
 
 
 def counted(of_study, source, **options):

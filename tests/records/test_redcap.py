@@ -80,3 +80,15 @@ def test_two_repeating_forms_are_not_paired_by_guess(tmp_path):
 
 def test_a_fault_in_a_carried_value_is_placed_where_it_was_typed(tmp_path):
     assert "row 2 has `old`" in refusal(aged(), write(tmp_path / "a.csv", RAW.replace("34", "old")))
+
+
+@pytest.mark.parametrize("age", ["", "50"])
+@pytest.mark.parametrize("intake", ["", "2,,,a,2,,,\n"])
+def test_a_patient_and_their_features_stay_when_the_outcome_is_blank(tmp_path, intake, age):
+    text = "record_id,redcap_repeat_instrument,redcap_repeat_instance,ward,intake_complete,age,score,mood_complete\n"
+    text += f"1,mood,1,,,34,3,2\n{intake}2,mood,1,,,{age},{{}},2\n"
+    recorded, blank = (
+        load_records(aged(), write(tmp_path / "a.csv", text.format(own))).records for own in (12, "")
+    )
+    assert recorded.patients.to_list() == blank.patients.to_list() == ["1", "2"]
+    np.testing.assert_array_equal(recorded.features, blank.features)

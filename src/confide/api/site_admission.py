@@ -10,6 +10,7 @@ from confide.parties import cohorts
 from confide.parties.home import Home
 from confide.parties.ledger import Ledger
 from confide.records.loaded import Loaded
+from confide.records.parts import bounded
 from confide.records.pretrained import frozen
 from confide.records.records import Records
 from confide.records.vertical import load_own, summarise_own
@@ -34,16 +35,22 @@ class Admission:
 
         make_ready(self.study)
         usual = site_settings.read_data(self.home.path)
-        names = mapping or (None if data else usual.mapping)
+        own = Path(mapping) if mapping else None if data else usual.usual_mapping
         with frozen.cached_at(self.home.path):
             self._loaded = load_own(
-                self.study, self.home.card.name, data or usual.data, mapping=Path(names) if names else None
+                self.study, self.home.card.name, data or usual.data, mapping=own, usual=usual.usual_mapping
             )
         return self._loaded.records
 
     def screen(self, records: Records) -> tuple[Records, dict[str, Any]]:
         kept, details = self.ledger.fingerprints.without(records, self.ledger.withdrawn()), {}
         self._withdrawn_rows = len(records) - len(kept)
+        rows, kept = len(kept.real()), bounded(self.study, kept)
+        if surplus := rows - len(kept.real()):
+            self._note(
+                f"{counted(surplus, 'row')} left out, since a patient contributes at most "
+                f"{self.study.privacy.max_rows:,} (`privacy.max_rows`)"
+            )
         if self.study.privacy.exact:
             kept, cohort = self._apart_from_earlier_cohorts(kept)
             details["cohort"] = self.ledger.chain.attach(cohort.to_bytes())

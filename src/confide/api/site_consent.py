@@ -1,6 +1,7 @@
 """A steward's list of withdrawals. An identifier that matches nobody may be a slip that leaves the patient in."""
 
-import numpy as np
+from itertools import chain
+
 import polars as pl
 
 from confide.api import site_settings
@@ -8,7 +9,9 @@ from confide.errors import ConfideError
 from confide.parties import withdrawal
 from confide.parties.disk_vault import DiskVault
 from confide.parties.home import Home
+from confide.records.tables.identifiers import canonical_form
 from confide.records.tables.problems import shown
+from confide.study.codes import fold
 from confide.wording import counted
 
 _SHOWN = 20
@@ -16,19 +19,21 @@ _SHOWN = 20
 
 def withdraw(home: Home, vault: DiskVault, named: pl.Series, *, future: bool) -> dict[int, int | None]:
     """Withdraw those who are in the site's data or its copies, and then name the others in an error."""
-    ledger, cause = vault.ledger, "no patient of this site has"
-    fingerprints = ledger.fingerprints.of(named)
+    from confide.records.roll import identifiers_in
+
+    ledger, cause, column = vault.ledger, "no patient of this site has", vault.policy().patient or ""
+    usual = site_settings.read_data(home.path)
+    if len(named) > 1 and fold(named[0]) == fold(column):
+        # A list that was saved from a spreadsheet begins with its column's name.
+        named = named[1:]
+    fingerprints, people = ledger.fingerprints.of(named), canonical_form(named)
     known = ledger.fingerprints.among(named, ledger.withdrawn()) | future
-    for patients in () if known.all() else vault.patients():
-        known |= np.isin(fingerprints, ledger.fingerprints.of(patients))
-    if not known.all():
-        try:
-            usual = site_settings.read_data(home.path)
-            known |= np.isin(
-                fingerprints, ledger.fingerprints.of(pl.read_csv(usual.data)["id"].cast(pl.String))
-            )
-        except ConfideError as error:
-            cause = f"the site's data cannot be read ({error}), and no open study has"
+    try:
+        sources = chain(vault.patients(), identifiers_in(usual.data, column, usual.usual_mapping))
+        while not known.all() and (patients := next(sources, None)) is not None:
+            known |= people.is_in(canonical_form(patients).implode()).to_numpy()
+    except ConfideError as error:
+        cause = f"the site's data cannot be read ({str(error).rstrip('.')}), and no open study has"
     removed = withdrawal.withdraw(vault, fingerprints[known].tolist(), home.split_key) if known.any() else {}
     if not known.all():
         done = [f"Withdrew {counted(known.sum(), 'other')}.", *effects(removed)] if known.any() else []

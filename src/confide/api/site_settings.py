@@ -14,6 +14,7 @@ from confide.errors import ConfideError
 from confide.parties.messages import Proposal
 from confide.parties.policy import Policy
 from confide.records.sources import is_url
+from confide.records.tables.mapping import find_mapping
 from confide.study.documents import read_bytes, read_toml, validated
 from confide.study.section import Section
 
@@ -38,6 +39,17 @@ class DataLocation(Section):
     format: Literal[1] = 1
     data: Place
     mapping: Place | None = None
+
+    @property
+    def usual_mapping(self) -> Path | None:
+        """The one that is named, or else the one beside the data."""
+        return (
+            Path(self.mapping)
+            if self.mapping
+            else None
+            if is_url(self.data)
+            else find_mapping(Path(self.data))
+        )
 
 
 def policy_document(policy: Policy) -> bytes:

@@ -102,7 +102,9 @@ def _show_vertical(terms: dict[str, Any]) -> None:
 def _show_sums(terms: dict[str, Any]) -> None:
     privacy = terms["privacy"]
     show_releases(privacy, terms["releases"])
-    _say(f"Only sums leave. The hub can read nothing; a sum holds at least {terms['fewest_sites']} sites' answers.")
+    _say(
+        f"Only sums leave. The hub can read nothing; a sum holds at least {terms['fewest_sites']} sites' answers."
+    )
     alone = [release["what"] for release in terms["releases"] if release["alone"]]
     for what in alone:
         _say(f"The lead sees this site's own answer for: {what}.")
@@ -116,7 +118,9 @@ def _show_sums(terms: dict[str, Any]) -> None:
         _say(
             f"The cost holds if the hub, the lead and {privacy['colluding_sites']} of the other sites work together."
         )
-    for paragraph in terms["who_learns_what"] or ["The lead and every site receive the model and the report."]:
+    for paragraph in terms["who_learns_what"] or [
+        "The lead and every site receive the model and the report."
+    ]:
         _say(paragraph)
 
 
@@ -124,6 +128,8 @@ def show_approval(found: dict[str, Any]) -> None:
     _say(
         f"Approved as study {found['number']}, for one run on {found['rows']:,} rows of {found['patients']:,} patients."
     )
+    column = found["patient_column"]
+    _say(f"Patients are told apart by `{column}`." if column else "Each row is one patient.")
     if found["withdrawn_patients"]:
         _say(
             f"Left out {found['withdrawn_rows']:,} rows; {found['withdrawn_patients']:,} patients have withdrawn."

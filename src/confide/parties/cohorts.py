@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from confide.errors import ConfideError
 from confide.parties.ledger import Ledger
-from confide.records.parts import PARTS, _hashes, _names, part_of_rows
+from confide.records.parts import PARTS, keyed_hashes, part_of_rows, patient_names
 from confide.records.records import Records
 from confide.study import Study
 from confide.values import pack, unpack
@@ -42,12 +42,14 @@ class Cohort:
     @classmethod
     def of(cls, study: Study, records: Records, key: bytes) -> Self:
         """Patients are in the order of `records.persons()`."""
-        person, patients = records.persons(), _hashes(_names(records), key, b"cohort")
+        person, patients = records.persons(), keyed_hashes(patient_names(records), key, b"cohort")
         real = np.ones(len(records), bool) if records.synthetic is None else ~records.synthetic
         values = np.nan_to_num(np.hstack([records.features, records.targets]) + 0.0, nan=np.inf)
         # A sum of the rows' hashes does not depend on their order.
         contents = np.zeros(len(patients), np.uint64)
-        np.add.at(contents, person[real], _hashes([row.tobytes() for row in values[real]], key, b"records"))
+        np.add.at(
+            contents, person[real], keyed_hashes([row.tobytes() for row in values[real]], key, b"records")
+        )
         groups = {
             name: np.bincount(person[rows & real], minlength=len(patients)) > 0
             for name, rows in _groups(study, records, key)

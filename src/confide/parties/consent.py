@@ -8,9 +8,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from confide.errors import ConfideError
-from confide.records.parts import _hashes
+from confide.records.parts import keyed_hashes
 from confide.records.records import Records
-from confide.records.tables.identifiers import identifiers, spelled_plainly
+from confide.records.tables.identifiers import canonical_form, identifiers
 from confide.records.tables.problems import Problems
 from confide.records.tables.table import Column
 
@@ -23,9 +23,9 @@ class Fingerprints:
 
     def of(self, patients: pl.Series) -> NDArray[np.uint64]:
         """One for each identifier, however it is spelled."""
-        people = spelled_plainly(patients)
+        people = canonical_form(patients)
         distinct = people.unique().sort()
-        hashes = _hashes([name.encode() for name in distinct], self.key)
+        hashes = keyed_hashes([name.encode() for name in distinct], self.key)
         return hashes.take(distinct.search_sorted(people).to_numpy())
 
     def among(self, patients: pl.Series, fingerprints: Collection[int]) -> NDArray[np.bool_]:
@@ -40,6 +40,9 @@ class Fingerprints:
                 "Name the column in the policy and in the study."
             )
         gone = self.among(records.patients, withdrawn)
+        if (aliases := records.aliases) is not None and records.people is not None:
+            by_alias = aliases["person"].filter(self.among(aliases["alias"], withdrawn))
+            gone |= records.people.is_in(by_alias.implode()).to_numpy()
         return records.take(np.flatnonzero(~gone)) if gone.any() else records
 
 

@@ -65,6 +65,8 @@ class DiskVault:
         }
         if records.synthetic is not None:
             tensors["synthetic"] = records.synthetic
+        if records.aliases is not None:
+            tensors["aliases"] = np.frombuffer(json.dumps(records.aliases.rows()).encode(), np.uint8)
         with self.ledger.transaction():
             for name, stack in records.arrays.items():
                 _write_stack(path.with_name(files[name]), stack)
@@ -81,7 +83,13 @@ class DiskVault:
                 for name, own in json.loads(file.get_tensor("arrays").tobytes()).items()
             }
             synthetic = file.get_tensor("synthetic") if "synthetic" in set(file.keys()) else None
-            return Records(file.get_tensor("features"), file.get_tensor("targets"), names, arrays, synthetic)
+            aliases = None
+            if "aliases" in set(file.keys()):
+                pairs = json.loads(file.get_tensor("aliases").tobytes())
+                aliases = pl.DataFrame(pairs, dict.fromkeys(("alias", "person"), pl.String), orient="row")
+            return Records(
+                file.get_tensor("features"), file.get_tensor("targets"), names, arrays, synthetic, aliases
+            )
 
     def drop_records(self, approval: int) -> None:
         self._drop(approval, but=set())
@@ -100,8 +108,9 @@ class DiskVault:
         """The identifiers in each open approval's records, and in each file of vertical predictions."""
         for approval in self.ledger.approvals(state="approved"):
             with suppress(ConfideError):
-                if (patients := self.records(approval.id).patients) is not None:
-                    yield patients
+                records = self.records(approval.id)
+                yield from () if records.patients is None else [records.patients]
+                yield from () if records.aliases is None else [records.aliases["alias"]]
         for file in self._predictions():
             yield _patients_in(_read_predictions(file.read_bytes()))
 

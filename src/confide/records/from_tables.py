@@ -12,7 +12,7 @@ from confide.records.tables.checking import Checker
 from confide.records.tables.code_lists import gathered
 from confide.records.tables.folders import join
 from confide.records.tables.freesurfer import with_subjects
-from confide.records.tables.identifiers import identifiers, site_names, spelled_plainly
+from confide.records.tables.identifiers import canonical_form, identifiers, site_names
 from confide.records.tables.mapping import Mapping
 from confide.records.tables.reading import read_tables
 from confide.records.tables.table import Request, Table
@@ -53,7 +53,7 @@ def checked(
         from confide.records.kinds import read_arrays
 
         arrays = read_arrays(
-            study, checker, path, site, None if patients is None else spelled_plainly(patients)
+            study, checker, path, site, None if patients is None else canonical_form(patients)
         )
     checker.problems.raise_any()
     if not len(table):

@@ -102,17 +102,18 @@ def _renumbered(person: NDArray[np.intp]) -> NDArray[np.intp]:
 
 def part_of_rows(study: Study, records: Records, key: bytes) -> NDArray[np.intp]:
     """Each row's place in PARTS, as `split` has it."""
-    return _parts_at(study, _hashes(_names(records), key) / 2.0**64)[records.persons()]
+    return _parts_at(study, keyed_hashes(patient_names(records), key) / 2.0**64)[records.persons()]
 
 
 def _parts_at(study: Study, place: Vector) -> NDArray[np.intp]:
     return np.searchsorted(np.cumsum(study.data.split)[:2], place, side="right")
 
 
-def _names(records: Records) -> list[bytes]:
-    if records.patients is None:
+def patient_names(records: Records) -> list[bytes]:
+    """Each patient's name, in the order of `records.persons()`."""
+    if records.people is None:
         return list(_names_from_content(records))
-    return [name.encode() for name in records.patients.unique().sort().to_list()]
+    return [name.encode() for name in records.people.unique().sort().to_list()]
 
 
 def bounded(study: Study, records: Records) -> Records:
@@ -155,8 +156,8 @@ def _spread(counts: NDArray[np.intp], wanted: NDArray[np.intp]) -> NDArray[np.in
 def split(study: Study, records: Records, key: bytes) -> dict[PartName, Part]:
     """A patient's part and fold follow from a keyed hash of their identifier, so no other patient can move them."""
     records = bounded(study, records)
-    person, names = records.persons(), _names(records)
-    place, fold = _hashes(names, key) / 2.0**64, _folds(study, names, key)
+    person, names = records.persons(), patient_names(records)
+    place, fold = keyed_hashes(names, key) / 2.0**64, _folds(study, names, key)
     part_of = _parts_at(study, place)
     labelled = ~np.isnan(records.targets).all(axis=1)
     by_hash = np.lexsort((person, place[person]))
@@ -182,7 +183,7 @@ def split(study: Study, records: Records, key: bytes) -> dict[PartName, Part]:
     return parts
 
 
-def _hashes(names: Sequence[bytes], key: bytes, salt: bytes = b"") -> NDArray[np.uint64]:
+def keyed_hashes(names: Sequence[bytes], key: bytes, salt: bytes = b"") -> NDArray[np.uint64]:
     keyed, digests = hashlib.blake2b(key=key, salt=salt, digest_size=8), bytearray()
     for name in names:
         hashed = keyed.copy()
@@ -196,7 +197,7 @@ def _folds(study: Study, names: Sequence[bytes], key: bytes) -> NDArray[np.int64
         return None
     # The lead learns the numbers of one-patient folds, so they must not follow a patient into another study.
     salt = bytes.fromhex(study.digest)[:16] if settings.leave_one_out else b"fold"
-    return (_hashes(names, key, salt) % np.uint64(len(settings.numbers))).astype(np.int64)
+    return (keyed_hashes(names, key, salt) % np.uint64(len(settings.numbers))).astype(np.int64)
 
 
 def _names_from_content(records: Records) -> Iterator[bytes]:

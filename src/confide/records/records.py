@@ -1,6 +1,5 @@
 """A site's records: checked numbers, on which no later computation can fail."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -10,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from confide.records.stack import Stack, taken
-from confide.records.tables.identifiers import spelled_plainly
+from confide.records.tables.identifiers import canonical_form
 
 
 @dataclass(frozen=True)
@@ -39,20 +38,13 @@ class Records:
     @cached_property
     def people(self) -> pl.Series | None:
         """Each row's identifier in its canonical form, which alone says who is one person."""
-        return None if self.patients is None else spelled_plainly(self.patients)
+        return None if self.patients is None else canonical_form(self.patients)
 
     def persons(self) -> NDArray[np.intp]:
         """Each row's patient, counted from 0 in the order of their canonical identifiers."""
         if self.people is None:
             return np.arange(len(self))
         return self.people.rank("dense").to_numpy().astype(np.intp) - 1
-
-    def named(self, identifiers: Collection[str]) -> pl.DataFrame:
-        """Each of these canonical identifiers that names someone here, as an `alias` beside that `person`."""
-        assert self.people is not None, "only records with a patient column name anyone"
-        known = pl.DataFrame({"alias": self.people, "person": self.people})
-        known = known if self.aliases is None else pl.concat([known, self.aliases])
-        return known.filter(pl.col("alias").is_in(list(identifiers))).unique(maintain_order=True)
 
     def take(self, rows: NDArray[np.intp]) -> Self:
         patients = None if self.patients is None else self.patients.gather(rows)

@@ -19,6 +19,7 @@ from records.clinical.hospital import (
 from records.tabular import refusal, write
 from support import cohorts
 
+from confide.api.loopback import Loopback
 from confide.errors import ConfideError
 from confide.records.loading import load_records
 
@@ -109,18 +110,21 @@ def test_blank_and_masked_source_values_make_nobody_one(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["omop", "fhir"])
-def test_any_id_or_record_number_of_a_person_names_them(tmp_path, kind):
-    numbers = ["M7", "M7", "M7", "M8"]
+@pytest.mark.parametrize(("typed", "left"), [("1", "4"), ("3", "4"), ("m7", "4"), ("M8", "1")])
+def test_any_id_or_record_number_of_a_person_withdraws_them(tmp_path, kind, typed, left):
+    numbers, data = ["M7", "M7", "M7", "M8"], tmp_path / "data"
+    data.mkdir()
     if kind == "omop":
-        write_csv(tmp_path, numbered(*numbers))
+        write_csv(data, numbered(*numbers))
     else:
-        export(
-            tmp_path, {name: {"identifier": [number(n)]} for name, n in zip(HOSPITAL, numbers, strict=True)}
-        )
-    records = load_records(study(), tmp_path).records
-    asked = ["1", "3", "m7", "m8", "nobody"]
-    assert dict(records.named(asked).rows()) == {"1": "1", "3": "1", "m7": "1", "m8": "4"}
-    assert records.take([1]).named(asked).rows() == [("m8", "4")]
+        export(data, {name: {"identifier": [number(n)]} for name, n in zip(HOSPITAL, numbers, strict=True)})
+    early, late, _ = Loopback(tmp_path, dict.fromkeys("abc", data), patient="person_id").stewards.values()
+    with pytest.raises(ConfideError, match="has the identifier `nobody`"):
+        early.withdraw([typed, "nobody"])
+    for steward in (early, late):
+        steward.approve(study())
+    assert late.withdraw([typed]) == {1: 1}
+    assert [each.open().vault.records(1).patients.to_list() for each in (early, late)] == [[left], [left]]
 
 
 def test_a_study_chooses_no_other_unit_in_health_records(tmp_path):

@@ -18,7 +18,7 @@ from confide.records.arrays.events import Events, Layout
 from confide.records.arrays.nested import read_events
 from confide.records.arrays.reading import EVERYONE, Reading
 from confide.records.tables.files import READERS, ending, read_file
-from confide.records.tables.identifiers import identifiers, spelled_plainly
+from confide.records.tables.identifiers import canonical_form, identifiers
 from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Table
 from confide.wording import counted
@@ -41,7 +41,7 @@ class Logs:
         """Each log in order of time, with the rows of the table that name it."""
         names, problems = _names(self.column), self.reading.checker.problems
         is_file = names.is_in([name for name in names.drop_nulls().unique() if _is_log(Path(name))])
-        names = names.zip_with(is_file, spelled_plainly(names))
+        names = names.zip_with(is_file, canonical_form(names))
         groups = names.to_frame("name").with_row_index().drop_nulls().group_by("name", maintain_order=True)
         sessions: dict[str, Rows] = {}
         files: dict[Path, list[int]] = {}
@@ -108,7 +108,7 @@ class Logs:
                     continue
                 read[shown(path.name)] = None
                 events = self.layout.events(table)
-                names = spelled_plainly(_names(own)).to_frame("name").with_row_index()
+                names = canonical_form(_names(own)).to_frame("name").with_row_index()
                 for name, rows in zip(*names.group_by("name").agg("index"), strict=True):
                     if name in wanted:
                         self.reading.claim(path, EVERYONE, self.column.origin)

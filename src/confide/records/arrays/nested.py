@@ -12,7 +12,7 @@ import polars as pl
 from confide.errors import ConfideError
 from confide.records.tables import limits
 from confide.records.tables.files import file_bytes
-from confide.records.tables.identifiers import spelled_plainly
+from confide.records.tables.identifiers import canonical_form
 from confide.records.tables.problems import shown
 from confide.records.tables.table import Column, Request, Table, row_numbers
 from confide.study.codes import fold
@@ -37,7 +37,7 @@ def read_events(
     events: list[dict[str, str | None]] = []
     seen: Counter[str] = Counter()
     root, words = _parsed(path, column)
-    spellings = set(words.filter(spelled_plainly(words).is_in(list(sessions))))
+    spellings = set(words.filter(canonical_form(words).is_in(list(sessions))))
     pending: list[tuple[Any, Any, str | None]] = [(None, root, None)]
     while pending:
         key, node, session = pending.pop()

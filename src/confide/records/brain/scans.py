@@ -13,7 +13,7 @@ import polars as pl
 from confide.errors import ConfideError
 from confide.records.arrays.files import Locate
 from confide.records.arrays.reading import Reading
-from confide.records.tables.identifiers import spelled_plainly
+from confide.records.tables.identifiers import canonical_form
 from confide.records.tables.problems import shown
 
 
@@ -60,7 +60,7 @@ def scan_finder(reading: Reading, suffix: str, extensions: tuple[str, ...]) -> L
 
 
 def _subjects(names: list[str]) -> pl.Series:
-    return spelled_plainly(pl.Series(names, dtype=pl.String).str.replace(r"(?i)^\s*sub-", ""))
+    return canonical_form(pl.Series(names, dtype=pl.String).str.replace(r"(?i)^\s*sub-", ""))
 
 
 def _folder(root: Path, cell: str) -> Path | None:

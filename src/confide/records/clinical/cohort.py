@@ -1,5 +1,7 @@
 """Health records in OMOP CDM 5.4 or a FHIR bulk export, turned into a table with one row a patient."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,11 +9,12 @@ import polars as pl
 
 from confide.errors import ConfideError
 from confide.records.clinical.databases import open_duckdb, open_postgres
-from confide.records.clinical.fhir import NDJSON, read_fhir
+from confide.records.clinical.fhir import NDJSON, fhir_identifiers, read_fhir
 from confide.records.clinical.files import File, export_files
 from confide.records.clinical.history import ConceptSet, History, concept_sets
-from confide.records.clinical.omop import read_omop
+from confide.records.clinical.omop import omop_identifiers, read_omop
 from confide.records.clinical.patient_rows import patient_rows
+from confide.records.clinical.store import Store
 from confide.records.clinical.table_files import TableFiles, table_of
 from confide.records.from_tables import load_rows
 from confide.records.loaded import Loaded
@@ -66,19 +69,36 @@ def _is_export(file: File) -> bool:
 
 
 def _history(source: str, sets: dict[str, ConceptSet]) -> History:
+    with _opened(source) as (tables, resources):
+        return read_fhir(resources, tables, sets) if resources else read_omop(tables, sets)
+
+
+def identifiers_in_export(source: str) -> pl.Series | None:
+    """Every id and record number in an export of health records, or None if `source` is not one."""
+    if not is_clinical(source):
+        return None
+    with _opened(source) as (tables, resources):
+        if resources:
+            return fhir_identifiers(resources, tables.origin)
+        return omop_identifiers(tables) if "person_id" in (tables.columns("person") or ()) else None
+
+
+@contextmanager
+def _opened(source: str) -> Iterator[tuple[Store, list[File]]]:
+    """The OMOP tables, and the files of FHIR resources. With the second, the first hold only a vocabulary."""
     path = Path(source).expanduser()
     if is_url(source) or (path.suffix.lower() in _DUCKDB and not path.is_dir()):
         with open_postgres(source) if is_url(source) else open_duckdb(path) as database:
-            return read_omop(database, sets)
+            yield database, []
+        return
     with export_files(path) as files:
         # A folder in which a download lies as it came.
         packed = [file for file in files if file.plain.suffix in _PACKED and not file.archive]
         if path.is_dir() and len(packed) == 1 and not any(map(_is_export, files)):
-            return _history(str(packed[0].path), sets)
-        tables = TableFiles(source, files)
-        resources = [file for file in files if file.plain.suffix in NDJSON]
-        if not resources:
-            return read_omop(tables, sets)
-        if tables.columns("person") is not None:
+            with _opened(str(packed[0].path)) as inner:
+                yield inner
+            return
+        tables, resources = TableFiles(source, files), [file for file in files if file.plain.suffix in NDJSON]
+        if resources and tables.columns("person") is not None:
             raise ConfideError(f"{source}: holds both OMOP tables and a FHIR export. Give the folder of one.")
-        return read_fhir(resources, tables, sets)
+        yield tables, resources

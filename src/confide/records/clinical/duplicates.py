@@ -6,7 +6,7 @@ import polars as pl
 
 from confide.errors import ConfideError
 from confide.records.tables.cells import NO_VALUE
-from confide.records.tables.identifiers import spelled_plainly
+from confide.records.tables.identifiers import canonical_form
 from confide.records.tables.problems import shown
 
 _DEMOGRAPHICS = ("sex", "year", "month", "day")
@@ -29,7 +29,7 @@ class Merged(NamedTuple):
 
 def record_numbers(written: pl.Series) -> pl.Series:
     """In canonical form, and null where the value names nobody."""
-    plain = spelled_plainly(written)
+    plain = canonical_form(written)
     return plain.set((plain.is_in(NO_VALUE) | plain.str.contains(_PLACEHOLDER)).fill_null(False), None)
 
 

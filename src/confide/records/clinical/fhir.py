@@ -17,7 +17,7 @@ from confide.records.clinical.history import ENTRY, UNDATED, ConceptSet, History
 from confide.records.clinical.resources import Json
 from confide.records.clinical.store import Store
 from confide.records.clinical.vocabulary import codes_of, resolve, spelling
-from confide.records.tables.identifiers import spelled_plainly
+from confide.records.tables.identifiers import canonical_form
 from confide.records.tables.problems import shown
 
 NDJSON = (".ndjson", ".jsonl")
@@ -56,12 +56,7 @@ def read_fhir(files: Sequence[File], vocabulary: Store, sets: dict[str, ConceptS
     origin = vocabulary.origin
     asked, causes, notes = _concepts(files, vocabulary, sets)
     absent = unanswerable(origin, causes, sets)
-    rows = _read(files, set(asked["concept"]), origin)
-    rows = rows.with_columns(_canonical(rows["patient"]), spelled="patient")
-    patients = _current(rows.filter(kind="Patient"), origin)
-    if patients.is_empty():
-        raise ConfideError(f"{origin}: the export has no Patient resource. Export that type too.")
-    patients = patients.with_columns(_canonical(patients["alias"]), _canonical(patients["link"]))
+    rows, patients = _with_patients(_read(files, set(asked["concept"]), origin), origin)
     merged = _people(patients, origin)
     names = pl.concat([patients.select("patient", name=column) for column in ("patient", "alias")])
     records = rows.filter(pl.col("kind") != "Patient").rename({"patient": "name"})
@@ -88,13 +83,28 @@ def read_fhir(files: Sequence[File], vocabulary: Store, sets: dict[str, ConceptS
     )
 
 
+def fhir_identifiers(files: Sequence[File], origin: str) -> pl.Series:
+    """Every Patient's id and record numbers."""
+    merged = _people(_with_patients(_read(files, (), origin), origin)[1], origin)
+    return pl.concat([merged.people["patient"], merged.aliases["alias"]])
+
+
+def _with_patients(rows: pl.DataFrame, origin: str) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows with their ids in canonical form, and those of the Patient resources."""
+    rows = rows.with_columns(_canonical(rows["patient"]), spelled="patient")
+    patients = _current(rows.filter(kind="Patient"), origin)
+    if patients.is_empty():
+        raise ConfideError(f"{origin}: the export has no Patient resource. Export that type too.")
+    return rows, patients.with_columns(_canonical(patients["alias"]), _canonical(patients["link"]))
+
+
 def _value(names: pl.Series) -> pl.Series:
     return names.str.replace(r"^[^|]*\|", "")
 
 
 def _canonical(names: pl.Series) -> pl.Series:
     """Of ids, and of identifiers written as `system|value`."""
-    return names.str.extract(r"^([^|]*\|)").fill_null("") + spelled_plainly(_value(names))
+    return names.str.extract(r"^([^|]*\|)").fill_null("") + canonical_form(_value(names))
 
 
 def _people(patients: pl.DataFrame, origin: str) -> Merged:

@@ -76,6 +76,12 @@ def read_omop(store: Store, sets: dict[str, ConceptSet]) -> History:
     )
 
 
+def omop_identifiers(store: Store) -> pl.Series:
+    """Every person's id and record number."""
+    rows = store.select("person", ["person_id"], optional=[_NUMBER])
+    return pl.concat([canonical(rows["person_id"]), record_numbers(rows[_NUMBER])]).drop_nulls()
+
+
 def _events(store: Store, domain: str, asked: pl.DataFrame, patients: Sequence[Condition]) -> pl.DataFrame:
     table, date = DOMAINS[domain]
     standard, source = f"{domain}_concept_id", f"{domain}_source_concept_id"

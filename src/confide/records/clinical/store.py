@@ -8,7 +8,7 @@ import polars as pl
 from confide.errors import ConfideError
 from confide.records.dates import day_first, parse_dates
 from confide.records.tables.cells import NO_VALUE
-from confide.records.tables.identifiers import spelled_plainly
+from confide.records.tables.identifiers import canonical_form
 
 VOCABULARY_TABLES = ("concept", "concept_ancestor")
 # The columns that hold numbers, with the range that a right one lies in, if there is one.
@@ -40,7 +40,7 @@ def canonical(cells: pl.Series) -> pl.Series:
     # Most are whole numbers, and finding that out is far quicker than cleaning them.
     if (text := cells.cast(pl.String)).str.contains(r"^[1-9][0-9]*$").all():
         return text
-    return spelled_plainly(text.to_frame().select(cleaned(cells.name)).to_series())
+    return canonical_form(text.to_frame().select(cleaned(cells.name)).to_series())
 
 
 class Store(ABC):

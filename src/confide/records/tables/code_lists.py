@@ -7,7 +7,7 @@ import polars as pl
 
 from confide.errors import ConfideError
 from confide.records.tables.cells import readable
-from confide.records.tables.identifiers import identifiers, spelled_plainly
+from confide.records.tables.identifiers import canonical_form, identifiers
 from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Table, spelled_code
 
@@ -32,7 +32,7 @@ def gathered(table: Table, patient: str | None, names: Collection[str]) -> Table
     problems.raise_any()
     if key is None or patients is None:
         return table
-    people = spelled_plainly(patients)
+    people = canonical_form(patients)
     if others := [column for column in table.columns if column.alias not in (patient, *names)]:
         if people.is_duplicated().any():
             _check_visits(people, coded, others)

@@ -11,7 +11,7 @@ from confide.errors import ConfideError
 from confide.files import is_hidden
 from confide.records.tables import limits
 from confide.records.tables.files import READERS, ending, read_file
-from confide.records.tables.identifiers import identifiers, spelled_plainly
+from confide.records.tables.identifiers import canonical_form, identifiers
 from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Request, Table
 from confide.study.codes import fold
@@ -111,7 +111,7 @@ def _keyed(tables: list[Table], patient: str) -> list[_Keyed]:
             table, columns=tuple(c for c in table.columns if fold(c.alias or c.name) != fold(patient))
         )
         key = replace(key, values=identifiers(key, problems))
-        people = spelled_plainly(key.values)
+        people = canonical_form(key.values)
         if not rest.columns:
             first = people.is_first_distinct()
             key = replace(key, values=key.values.filter(first), rows=key.rows.filter(first))

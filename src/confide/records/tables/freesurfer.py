@@ -5,7 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from confide.errors import ConfideError
-from confide.records.tables.identifiers import identifiers, people_in, spelled_plainly
+from confide.records.tables.identifiers import canonical_form, identifiers, people_in
 from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import Column, Table, is_freesurfer
 from confide.wording import counted
@@ -54,7 +54,7 @@ def _by_patient(table: Table, patient: frozenset[str], listed: list[pl.Series]) 
     )
     if not listed:
         return table
-    unknown = ~spelled_plainly(subjects).is_in(pl.concat(listed).implode()).fill_null(True)
+    unknown = ~canonical_form(subjects).is_in(pl.concat(listed).implode()).fill_null(True)
     if unknown.all():
         raise ConfideError(
             f"{table.origin}: none of its subjects is a patient of the other tables. Spell them alike, or "
@@ -66,7 +66,7 @@ def _by_patient(table: Table, patient: frozenset[str], listed: list[pl.Series]) 
 
 def _beside(table: Table, wanted: Column, patient: Column | None, measure: Table) -> Table:
     first, problems = measure.columns[0], Problems()
-    held, asked = spelled_plainly(_subjects(first)), spelled_plainly(_subjects(wanted))
+    held, asked = canonical_form(_subjects(first)), canonical_form(_subjects(wanted))
     problems.cells(first, held.is_null() | held.is_duplicated(), "Each subject must be named, and only once.")
     problems.raise_any()
     rows = asked.replace_strict(held, range(len(held)), default=None, return_dtype=pl.UInt32)

@@ -59,7 +59,7 @@ def _as_whole_numbers(text: pl.Series) -> pl.Series:
     return text.to_frame().select(plain.otherwise(whole)).to_series()
 
 
-def spelled_plainly(patients: pl.Series) -> pl.Series:
+def canonical_form(patients: pl.Series) -> pl.Series:
     """The canonical form of each identifier. Two are one person exactly if their canonical forms are equal.
 
     It is blind to letter case, spaces, Unicode form, and a number's leading zeros and `.0`. It depends on the
@@ -74,12 +74,12 @@ def spelled_plainly(patients: pl.Series) -> pl.Series:
 
 def people_in(column: Column, problems: Problems) -> pl.Series:
     """Each row's identifier in its canonical form."""
-    return spelled_plainly(identifiers(column, problems))
+    return canonical_form(identifiers(column, problems))
 
 
 def first_spellings(patients: pl.Series) -> pl.Series:
     """Each identifier as that person's first row spells it."""
-    rows = pl.DataFrame({"spelled": patients, "person": spelled_plainly(patients)})
+    rows = pl.DataFrame({"spelled": patients, "person": canonical_form(patients)})
     return rows.select(pl.col("spelled").first().over("person")).to_series().alias(patients.name)
 
 

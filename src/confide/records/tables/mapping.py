@@ -13,7 +13,7 @@ from confide.errors import ConfideError, nearest
 from confide.files import stem_of
 from confide.records.tables.cells import readable
 from confide.records.tables.problems import Problems, nearest_column, shown
-from confide.records.tables.table import Column, Table
+from confide.records.tables.table import Column, Request, Table
 from confide.study import Study
 from confide.study.codes import NEARLY_ZERO, code_key, distinct, fold
 from confide.study.documents import read_toml, validated
@@ -173,6 +173,14 @@ class Mapping:
                     f"{nearest_column(rule.column[0], header)}"
                 )
         problems.raise_any()
+
+
+def patient_request(patient: str, path: Path | None) -> Request:
+    """For reading the patient column alone, under the mapping at `path`."""
+    file = _read(path) if path else MappingFile()
+    rule = _patient_rule(file, patient, path) if path else None
+    names = frozenset(map(fold, rule.column if rule else [patient]))
+    return Request(names, patient=names, encoding=file.encoding, sheet=file.sheet)
 
 
 def _read(path: Path) -> MappingFile:

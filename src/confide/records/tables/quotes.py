@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from confide.errors import ConfideError
-from confide.records.tables.identifiers import spelled_plainly
+from confide.records.tables.identifiers import canonical_form
 from confide.records.tables.layout import Layout
 
 _MEND = "Export the table again, with quotation marks around every value that holds one."
@@ -57,7 +57,7 @@ def _swallowed(rows: pl.DataFrame, layout: Layout, key: int) -> pl.DataFrame:
     cells = rows["line"].str.replace_all('"', "", literal=True).str.split(layout.separator)
     rows = rows.with_columns(
         wide=cells.list.len() >= len(layout.header),
-        person=spelled_plainly(cells.list.get(key, null_on_oob=True)),
+        person=canonical_form(cells.list.get(key, null_on_oob=True)),
     )
     person, wide = pl.col("person"), pl.col("wide")
     pattern = person.str.replace_all(r"\d+", "0").str.replace_all(r"\p{L}+", "a")

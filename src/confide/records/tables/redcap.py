@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from confide.errors import ConfideError
-from confide.records.tables.identifiers import identifiers, people_in, spelled_plainly
+from confide.records.tables.identifiers import canonical_form, identifiers, people_in
 from confide.records.tables.problems import Problems, shown
 from confide.records.tables.table import CHECKBOX, FORM_STATUS, Column, Request, Table, filled, filled_rows
 from confide.study.codes import fold
@@ -50,7 +50,7 @@ def flatten(table: Table, request: Request) -> Table:
 def _in_every_row(patient: Column, record: Column, problems: Problems) -> Column:
     """The patient column may be a field that only one row of a record holds. The other rows take it from there."""
     spelled, person = identifiers(patient, Problems()), pl.col("person")
-    rows = pl.DataFrame({"person": spelled_plainly(spelled), "record": people_in(record, Problems())})
+    rows = pl.DataFrame({"person": canonical_form(spelled), "record": people_in(record, Problems())})
     named = pl.when(person.is_not_null()).then(pl.int_range(pl.len(), dtype=pl.UInt32))
     rows = rows.with_columns(named=named).select(
         source=pl.coalesce(
@@ -131,9 +131,14 @@ def _as_visits(table: Table, visits: pl.DataFrame, request: Request) -> Table:
         for column, own in zip(table.columns, values, strict=True)
     )
     repeats = pl.col("instance").is_not_null() | ~_ONCE
-    of_outcome = pl.col("answered").any().over("record", "form") if answers else pl.lit(True)
+    # Neither a patient nor their features may vanish for want of an outcome: a vertical study would show that.
+    of_outcome = pl.col("studied").any().over("record", "form") if answers else pl.lit(True)
     visit = repeats & (_ONCE | of_outcome)
     kept = visits.select(visit | pl.col("answered") | (~repeats & ~visit.any().over("record"))).to_series()
+    kept |= (
+        ~visits["record"].is_in(visits["record"].filter(kept).implode())
+        & visits["record"].is_first_distinct()
+    )
     note = f"{table.origin}: a REDCap export, whose {len(table):,} rows make {kept.sum():,} visits"
     return replace(table, columns=tuple(columns), notes=(*table.notes, note)).take(kept.arg_true())
 
