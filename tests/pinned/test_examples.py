@@ -1,0 +1,21 @@
+"""The examples give what they gave when they were pinned."""
+
+import pytest
+from pinned.examples import NAMES, ROOT, described, measured, pinned
+
+from confide.study import load_study
+
+# The others would download a model. Running examples.py compares those too.
+OFFLINE = [name for name in NAMES if not load_study(ROOT / "examples" / f"{name}.toml").pretrained]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_digest_is_unchanged(name):
+    assert load_study(ROOT / "examples" / f"{name}.toml").digest == pinned()[name]["digest"]
+
+
+@pytest.mark.parametrize("name", OFFLINE)
+def test_the_seeded_result_agrees_to_rounding(name, tmp_path):
+    assert described(name)["releases"] == pinned()[name]["releases"]
+    for part, numbers in measured(name, tmp_path).items():
+        assert numbers == pytest.approx(pinned()[name][part], rel=1e-3, abs=1e-5), part
