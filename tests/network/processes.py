@@ -61,9 +61,3 @@ def run_through_kills(consortium, study, crashes):
     until(lead_has_ended)
     assert kills == 0
     finishes_charged_once(consortium, study)
-
-
-def has_begun(ledger):
-    """Whether the site has accepted the lead's offer for its latest approval."""
-    query = "SELECT 1 FROM runs WHERE approval = ? AND session != x''"
-    return bool(ledger.database.execute(query, ledger.approvals()[-1].id))

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import cycle, islice
 
 import tomli_w
-from network.processes import has_begun, logged, start_lead, until
+from network.processes import logged, start_lead, until
 from parties.world import allow, write_study
 
 import confide
@@ -93,7 +93,7 @@ def _run_through_kills(consortium, study, plan, chance):
         return consortium.processes["lead"].returncode == 0
 
     def has_come(moment):
-        started = has_begun(ledger) and ledger.releases(number).total() >= moment
+        started = ledger.has_begun(number) and ledger.releases(number).total() >= moment
         return started or (out / FILES[0]).exists() or has_ended()
 
     start_lead(consortium, study)

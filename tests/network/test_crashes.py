@@ -4,7 +4,7 @@ import sys
 
 import psutil
 import pytest
-from network.processes import finishes_charged_once, has_begun, logged, run_through_kills, start_lead, until
+from network.processes import finishes_charged_once, logged, run_through_kills, start_lead, until
 from parties.world import write_study
 
 import confide
@@ -68,7 +68,9 @@ def test_a_site_with_a_full_disk_sends_nothing_and_goes_on_once_there_is_room(co
     consortium.kill("cedar")
     start_lead(consortium, study)
     ash, birch = consortium.stewards["ash"], consortium.stewards["birch"]
-    until(lambda: all(has_begun(steward.ledger) for steward in (ash, birch)))
+    until(
+        lambda: all(steward.ledger.has_begun(steward.ledger.approvals()[-1].id) for steward in (ash, birch))
+    )
     process = psutil.Process(consortium.processes["ash"].pid)
     usual = process.rlimit(psutil.RLIMIT_FSIZE)
     process.rlimit(psutil.RLIMIT_FSIZE, (0, usual[1]))

@@ -39,3 +39,8 @@ def test_a_study_that_fits_only_at_an_order_of_its_own_is_refused():
 def test_gaussian_studies_lose_nothing_to_the_fixed_order(epsilon):
     history = [(4.0, 1, 1), (7.0, 1, 3)]
     assert Cap(epsilon, 1e-5).used(studies_of(history)) == pytest.approx(by_opacus(history), rel=1e-3)
+
+
+@pytest.mark.parametrize("epsilon", [50, 100])
+def test_a_high_cap_prices_sampled_steps(epsilon):
+    assert Cap(epsilon, 1e-5).used(studies_of([(20, 0.5, 100)])) < 1.4

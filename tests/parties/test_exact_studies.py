@@ -105,6 +105,13 @@ def test_a_site_without_identifiers_notices_too(tmp_path, features):
         world.ash.approve(allowed(world, "after", data={}, features=features))
 
 
+@pytest.mark.parametrize("split", [[0.61, 0.19, 0.2], [0.6, 0.21, 0.19]])
+def test_a_slightly_different_split_is_noticed(world, split):
+    world.run(world.approved(epsilon=INF, data={"split": [0.6, 0.2, 0.2]}))
+    with pytest.raises(ConfideError, match="would differ from that of the exact study 1"):
+        world.approved(epsilon=INF, data={"split": split})
+
+
 def test_a_withdrawal_revokes_a_waiting_study_that_would_then_differ_by_one(world):
     described(world, "before")
     world.ash.approve(allowed(world, "waiting"))

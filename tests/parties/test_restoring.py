@@ -8,7 +8,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from parties.world import HandWritten, Killed, World, charged_once
+from parties.world import HandWritten, Killed, World, allow, charged_once
 
 import confide
 from confide.errors import ConfideError, RunError
@@ -290,3 +290,73 @@ def test_mistakes_with_backups_name_their_mend_and_change_nothing(world, steward
     with pytest.raises(ConfideError, match="damaged"):
         confide.site(world.folder / "new").restore(backup)
     assert not list((world.folder / "new").iterdir())
+
+
+def lose_home_and_restore(world, backup):
+    shutil.rmtree(world.folder / "ash")
+    assert confide.site(world.folder / "ash").restore(backup)
+    confide.site(world.folder / "ash").restored()
+    world.restart("ash")
+
+
+def test_a_second_restore_keeps_the_withdrawals_that_were_entered_after_the_first(world):
+    world.ash.backup(old := world.folder / "old.backup")
+    world.ash.withdraw(["P1"])
+    world.ash.backup(new := world.folder / "new.backup")
+    (world.folder / "ash" / "ledger.sqlite").unlink()
+    assert world.ash.restore(old)
+    world.ash.withdraw(["P2"])
+    assert world.ash.restore(new) and len(world.ash.ledger.withdrawn()) == 2
+
+
+def test_an_old_head_does_not_vouch_for_a_newer_backup(world):
+    roll_back = snapshot(world)
+    world.ash.withdraw(["P1"])
+    world.ash.backup(backup := world.folder / "ash.backup")
+    roll_back()
+    assert world.ash.restore(backup)
+
+
+def test_a_lost_exact_study_is_found_by_its_receipt_and_cannot_run_again(world):
+    allow(world.ash, study := world.study(epsilon=float("inf")))
+    world.ash.backup(backup := world.folder / "ash.backup")
+    world.run(world.approved(epsilon=float("inf")))
+    lose_home_and_restore(world, backup)
+    with pytest.raises(ConfideError, match="lacks its digest"):
+        world.ash.approve(study)
+    with pytest.raises(RunError, match="rolled back"):
+        world.run(world.approved(name="private"))
+    world.ash.restored()
+    allow(world.ash, study)
+    assert "does not know the patients of 1 earlier exact run" in world.ash.approve(study)["notes"][-1]
+
+
+def test_a_list_of_withdrawals_that_is_out_of_date_is_not_taken_for_the_whole(world):
+    world.ash.withdraw(["P1"])
+    roll_back = snapshot(world)
+    world.ash.approve(world.study())
+    long = world.ash.ledger.receipt(site_module.WITHDRAWALS_IN_A_RECEIPT)
+    world.ash.withdraw(["P1"], undo=True)
+    world.ash.withdraw(["P2"])
+    short = world.ash.ledger.receipt()
+    roll_back()
+    with pytest.raises(ConfideError, match="rolled back"):
+        world.ash.ledger.compare([short, long])
+    with pytest.raises(ConfideError, match="cannot show that it knows them all"):
+        world.ash.restored()
+
+
+def test_a_second_reconciliation_does_not_cancel_a_receipt_of_another_branch(world):
+    world.ash.backup(backup := world.folder / "ash.backup")
+    world.run(world.approved(epsilon=4.0))
+    spent, entries = standing(world.ash)[0], len(world.ash.log())
+    lose_home_and_restore(world, backup)
+    for number in range(entries):
+        world.ash.withdraw([f"P{number}"])
+    (world.folder / "ash" / "ledger.sqlite").write_bytes(b"")
+    confide.site(world.folder / "ash").restored()
+    world.restart("ash")
+    with pytest.raises(RunError, match="rolled back"):
+        world.run(world.approved(name="next"))
+    world.ash.restored(withdrawals_entered=True)
+    assert standing(world.ash)[0] == spent

@@ -63,9 +63,9 @@ def test_a_site_whose_patients_all_withdrew_still_answers(world):
 
 
 def test_an_exact_study_that_has_begun_is_revoked_by_a_withdrawal(world, steward):
-    lead = HandWritten(world, world.approved(epsilon=INF))
+    study = world.approved(epsilon=INF)
     assert "without 1 of its rows" in steward("withdraw", "P1")
-    lead.send(lead.request())
+    HandWritten(world, study)
     assert "Study 1 is revoked" in steward("withdraw", "P2")
     assert [approval.state for approval in world.ash.ledger.approvals()] == ["revoked"]
     assert len(world.ash.ledger.withdrawn()) == 2

@@ -133,3 +133,12 @@ def test_an_old_ledger_put_back_after_the_upgrade_counts_as_rolled_back(stored):
         confide.site(home).budget()
     confide.site(home).restored()
     assert len(confide.site(home).ledger.withdrawn()) == 2
+
+
+def test_an_open_approval_of_an_old_ledger_that_lost_its_end_counts_in_full(stored):
+    shutil.copytree(home := stored / "homes" / "ash", stored / "whole")
+    shutil.copytree(home / "results" / "1-finished", home / "results" / "7-open")
+    with pytest.raises(ConfideError, match="confide site restored"):
+        confide.site(home).budget()
+    assert confide.site(home).restored() == [7]
+    assert confide.site(home).budget()["used"] > 1.02 * confide.site(stored / "whole").budget()["used"]

@@ -14,12 +14,12 @@ from confide.errors import ConfideError
 from confide.files import write_private
 from confide.network.credentials import node_key
 from confide.parties import consent
-from confide.parties.disk_vault import POLICY_FILE, DiskVault, highest_approval
+from confide.parties.disk_vault import POLICY_FILE, DiskVault
 from confide.parties.home import Home
 from confide.parties.ledger import Approval, Ledger
 from confide.parties.ledger.ledger import LEDGER_FILE, MEND
 from confide.parties.ledger.reconciling import reconcile
-from confide.parties.ledger.upgrading import open_ledger
+from confide.parties.ledger.upgrading import numbers_in, open_ledger
 from confide.parties.messages import Proposal
 from confide.parties.policy import Policy
 from confide.parties.storage import Damaged
@@ -187,7 +187,8 @@ class Steward(Party):
         """Reconcile a ledger that was damaged, lost or rolled back. Returns the open approvals, which it revokes.
 
         What was lost is taken from the latest receipt. `spent` has the (ε, δ) of each lost study that no receipt
-        covers. `withdrawals_entered` vouches for the withdrawals where a receipt cannot.
+        covers. `withdrawals_entered` vouches for the withdrawals where a receipt cannot. The policy then
+        allows no exact study.
         """
         costs = [validated(Privacy, {"epsilon": float(e), "delta": d}, "--spent") for e, d in spent]
         if any(cost.exact for cost in costs):
@@ -199,8 +200,9 @@ class Steward(Party):
                 self._close_ledger()
                 set_aside(self.home, f"{LEDGER_FILE}*")
                 Ledger.new(self.home.identity.secret, self.home.path, anchored=False).close()
-        self._vault.policy()
-        highest = highest_approval(self.home.path)
+        # The ledger may have forgotten which of them have run.
+        self.policy(exact_studies=())
+        highest = max(numbers_in(self.home.path / "records") | numbers_in(self.home.path / "results") | {0})
         revoked = reconcile(
             self.ledger, costs, withdrawals_entered=withdrawals_entered, highest_on_disk=highest
         )
@@ -210,7 +212,7 @@ class Steward(Party):
     @cached_property
     def ledger(self) -> Ledger:
         """Opening it brings an older format up to date, and lets another version's open approvals lapse."""
-        ledger = open_ledger(self.home.identity.secret, self.home.path, highest_approval(self.home.path))
+        ledger = open_ledger(self.home.identity.secret, self.home.path)
         # A damaged ledger must still open, for its log to be listed. Every other use of it fails.
         with suppress(Damaged):
             if ledger.is_whole:

@@ -67,7 +67,7 @@ class Admission:
     def _apart_from_earlier_cohorts(self, records: Records) -> tuple[Records, cohorts.Cohort]:
         history, key = self.ledger.history, self.home.split_key
         earlier, cohort = cohorts.remembered(self.ledger), cohorts.Cohort.of(self.study, records, key)
-        if unknown := history.lost_cohorts + len(history.exact_studies) - len(earlier):
+        if unknown := history.exact_runs - len(earlier):
             self._note(
                 f"the ledger does not know the patients of {counted(unknown, 'earlier exact run')}, from before an "
                 "upgrade or a restore. If only a few have withdrawn or been added since, revoke this study"

@@ -13,14 +13,15 @@ from confide.errors import ConfideError
 from confide.files import is_hidden, replacing
 from confide.parties.home import Home
 from confide.parties.ledger import Ledger
-from confide.parties.ledger.ledger import LEDGER_FILE
+from confide.parties.ledger.history import History
+from confide.parties.ledger.ledger import HEAD_FILE, LEDGER_FILE, SET_ASIDE
 from confide.parties.ledger.upgrading import open_ledger
 
 _MANIFEST, _FORMAT = "backup.json", 1
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
 _KEYS = ("identity.json", "transport.pem")
 # Copies of records stay out. So does the ledger's head: a restored one would vouch for a ledger that is out of date.
-_LEFT_OUT = ("records", "encodings", "lock", "set-aside", "ledger.")
+_LEFT_OUT = ("records", "encodings", "lock", SET_ASIDE, "ledger.")
 
 
 def write_backup(home: Home, ledger: Ledger, file: Path) -> None:
@@ -54,25 +55,35 @@ def restore_backup(home: Home, file: Path) -> None:
     with TemporaryDirectory(dir=home.path, prefix=".restoring-") as scratch:
         unpacked = _unpacked(file, Path(scratch))
         secret = unpacked.identity.secret
-        entries = _sound_entries(secret, unpacked.path)
-        if not entries:
+        if not (stored := _sound_history(secret, unpacked.path)):
             raise ConfideError(f"{file}: the ledger in it is damaged. Take another backup.")
         _check_belongs(home, unpacked, file)
         home.path.chmod(0o700)
         with home.alone():
-            if not set(entries) <= set(_sound_entries(secret, home.path)):
+            own = _sound_history(secret, home.path)
+            if replaced := not (own and stored.last.hash in own.hashes):
                 set_aside(home, f"{LEDGER_FILE}*")
             for key in _KEYS:
-                if (home.path / key).is_file() and (home.path / key).read_bytes() != (
-                    unpacked.path / key
-                ).read_bytes():
+                present = home.path / key
+                if present.is_file() and present.read_bytes() != (unpacked.path / key).read_bytes():
                     set_aside(home, key)
             _move_missing(unpacked.path, home.path)
+            if replaced:
+                _take_over(home, secret, own)
+
+
+def _take_over(home: Home, secret: bytes, earlier: History | None) -> None:
+    """The backup's ledger has replaced the home's. It must be reconciled, unless the head shows that it is all."""
+    with closing(open_ledger(secret, home.path)) as ledger:
+        head, history = ledger.head, ledger.history
+        if head and head.is_on(history) and (earlier or head.entry < history.last.number):
+            set_aside(home, HEAD_FILE)
+        ledger.set_withdrawn(earlier.withdrawn if earlier else (), withdrawn=True)
 
 
 def set_aside(home: Home, pattern: str) -> None:
     """Move these files out of the way, to `set-aside/` in the home."""
-    folder = home.path / "set-aside" / f"{datetime.now(UTC):%Y-%m-%d-%H%M%S-%f}"
+    folder = home.path / SET_ASIDE / f"{datetime.now(UTC):%Y-%m-%d-%H%M%S-%f}"
     for file in sorted(home.path.glob(pattern)):
         folder.parent.mkdir(mode=0o700, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -96,12 +107,12 @@ def _unpacked(file: Path, folder: Path) -> Home:
     return Home("site", folder)
 
 
-def _sound_entries(secret: bytes, folder: Path) -> list[str]:
-    """The hashes of the ledger's entries, or none if it cannot be used."""
-    with suppress(ConfideError), closing(open_ledger(secret, folder, 0)) as ledger:
+def _sound_history(secret: bytes, folder: Path) -> History | None:
+    """None if the ledger there cannot be used."""
+    with suppress(ConfideError), closing(open_ledger(secret, folder)) as ledger:
         ledger.verify()
-        return ledger.history.hashes
-    return []
+        return ledger.history
+    return None
 
 
 def _check_belongs(home: Home, unpacked: Home, file: Path) -> None:

@@ -101,14 +101,21 @@ def near_match(
         # By their hashes, so that the same patients make way in every study.
         places = places[np.argsort(cohort.patients[places])]
         for number, other in earlier.items():
-            if name in other.groups and abs(len(places) - other.groups[name].sum()) < fewest:
-                for shared, changed, gone in _comparisons(cohort, places, other, other.groups[name]):
+            for theirs in _counterparts(name, cohort.patients[places], other, fewest):
+                for shared, changed, gone in _comparisons(cohort, places, other, theirs):
                     added = places[~shared & ~changed]
                     if 0 < (differing := len(added) + int(changed.sum()) + gone) < fewest:
                         wanting = fewest - differing
                         more = places[shared][: wanting if shared.sum() >= wanting else 0]
                         return NearMatch(number, differing, added if len(added) == differing else more)
     return None
+
+
+def _counterparts(name: str, patients: Hashes, other: Cohort, fewest: int) -> Iterator[NDArray[np.bool_]]:
+    """The other study's groups of about this size: that of the same name, and any of its kind that overlaps it."""
+    for theirs, members in other.groups.items():
+        if theirs.partition(" ")[2] == name.partition(" ")[2] and abs(len(patients) - members.sum()) < fewest:
+            yield from [members] if theirs == name or np.isin(patients, other.patients[members]).any() else ()
 
 
 def safe_records(study: Study, records: Records, key: bytes, earlier: Mapping[int, Cohort]) -> Records:
@@ -119,7 +126,7 @@ def safe_records(study: Study, records: Records, key: bytes, earlier: Mapping[in
         if not len(match.remedy):
             raise ConfideError(
                 f"`{study.name}` cannot be approved: {match}, and this site has too few patients like them to "
-                "leave more out. Ask the lead for a study with a finite ε."
+                "leave more out. Ask the lead for another split, or for a study with a finite ε."
             )
         kept[match.remedy] = False
     return records.take(np.flatnonzero(kept[records.persons()]))
@@ -143,19 +150,20 @@ def _comparisons(
 
 
 def _groups(study: Study, records: Records, key: bytes) -> Iterator[tuple[str, NDArray[np.bool_]]]:
-    """The rows of each group that has totals of its own, smaller groups first. Like groups have one name."""
-    counts = np.asarray(~np.isnan(records.targets).all(axis=1))
-    trains = part_of_rows(study, records, key) == PARTS.index("train")
-    share = study.data.split[0]
+    """The rows of each group that has totals of its own, smaller groups first.
+
+    A name is the group's part, and then its kind: any patients, or those with one value of an outcome.
+    """
+    counts, part = np.asarray(~np.isnan(records.targets).all(axis=1)), part_of_rows(study, records, key)
+    used = {name: part == at for at, name in enumerate(PARTS) if study.data.split[at]}
     for name, outcome in study.outcomes.items():
-        if outcome.kind != "score" and share:
+        if outcome.kind != "score" and "train" in used:
             band = records.targets[:, study.places_of(name)].sum(axis=1)
             for level in range(len(study.places_of(name)) + 1):
-                yield f"{share} {_digest(outcome.model_dump_json())} {level}", trains & (band == level)
-    if 0 < share < 1:
-        yield f"{share} train", counts & trains
-        yield f"{share} held out", counts & ~trains
-    yield "all", counts
+                yield f"train {_digest(outcome.model_dump_json())} {level}", used["train"] & (band == level)
+    for name, rows in used.items():
+        yield f"{name} patients", counts & rows
+    yield "all patients", counts
 
 
 def _digest(plain: object) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -177,14 +176,6 @@ class DiskVault:
         for file in self.folder.glob(f"records/{approval}.*"):
             if file.name not in but:
                 file.unlink(missing_ok=True)
-
-
-def highest_approval(folder: Path) -> int:
-    """The highest number that an approval's records or result have in this home."""
-    names = (file.name for kind in ("records", "results") for file in folder.glob(f"{kind}/*"))
-    return max(
-        (int(found[0]) for name in names if (found := re.match(r"[0-9]{1,9}(?=[.-])", name))), default=0
-    )
 
 
 def _read_predictions(content: bytes) -> pl.DataFrame:

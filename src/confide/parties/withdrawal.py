@@ -40,7 +40,8 @@ def _leave_open_studies(vault: DiskVault, split_key: bytes) -> dict[int, int | N
         kept = ledger.fingerprints.without(records, ledger.withdrawn())
         removed[approval.id] = len(records) - len(kept)
         if approval.exact and removed[approval.id]:
-            if approval.releases:
+            # Once a run has its keys, a rolled-back ledger may not know of its releases.
+            if approval.releases or ledger.has_begun(approval.id):
                 removed[approval.id] = None
             else:
                 changed[approval.id] = Cohort.of(approval.proposal.study, kept, split_key)

@@ -24,6 +24,8 @@ _STORED = (
 )
 FREE: Event = dp.NoOpDpEvent()
 _ORDERS = tuple(map(float, dp.rdp.RdpAccountant().orders))
+# Below 2, the series for a sampled Gaussian may not converge, and its cost would be infinite.
+_FILTER_ORDERS = tuple(order for order in _ORDERS if order >= 2)
 
 
 def gaussian(noise_multiplier: float, *, rate: float = 1.0, steps: int = 1) -> Event:
@@ -100,8 +102,8 @@ class Cap:
         It is that of one Gaussian release with the same `rho`, or their own at its best order if that is more.
         """
         studies = list(studies)
-        curves = self.rho(studies) * np.array(_ORDERS), _divergences(studies, _ORDERS)
-        return max(float(dp.rdp.compute_epsilon(_ORDERS, curve, self.delta)[0]) for curve in curves)
+        own = dp.rdp.compute_epsilon(_ORDERS, _divergences(studies, _ORDERS), self.delta)[0]
+        return float(max(own, _as_one_gaussian(self.rho(studies), self.delta)[0]))
 
 
 def gaussian_of(rho: float) -> Event:
@@ -111,10 +113,13 @@ def gaussian_of(rho: float) -> Event:
 
 @cache
 def _best_order(epsilon: float, delta: float) -> float:
-    def at(rho: float) -> Any:
-        return dp.rdp.compute_epsilon(_ORDERS, rho * np.array(_ORDERS), delta)
+    rho = brentq(lambda rho: _as_one_gaussian(rho, delta)[0] - epsilon, 0, epsilon + 1)
+    return float(_as_one_gaussian(rho, delta)[1])
 
-    return float(at(brentq(lambda rho: at(rho)[0] - epsilon, 0, epsilon + 1))[1])
+
+def _as_one_gaussian(rho: float, delta: float) -> Any:
+    """Its ε, and the order that gives it."""
+    return dp.rdp.compute_epsilon(_FILTER_ORDERS, rho * np.array(_FILTER_ORDERS), delta)
 
 
 def _divergences(studies: Iterable[Spending], orders: tuple[float, ...]) -> NDArray[np.float64]:

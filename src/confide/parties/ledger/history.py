@@ -77,13 +77,15 @@ class Approval:
 
 
 class Reconciliation(NamedTuple):
-    """What the ledger knew once the steward had reconciled it, and the time and entry of the receipt used."""
+    """What the ledger knew once the steward had reconciled it, and where the receipt that it used had stood."""
 
     time: float
     rho: float
     consent: str
+    exact_runs: int
     receipt_time: float
     receipt_entry: int
+    receipt_branch: str
 
 
 @dataclass
@@ -91,7 +93,8 @@ class History:
     """`withdrawn` has the fingerprints of the patients who withdrew, oldest first.
 
     `consent_edition` is the hash of the last entry that changed them. `settings` has the policy and the roster
-    as last recorded. `lost_cohorts` counts the exact studies that a restored ledger has lost.
+    as last recorded. `lost_cohorts` counts the exact studies that a restored ledger has lost. Each
+    reconciliation begins a new `branch`, which is named after its entry.
     """
 
     attachment: Callable[[str], bytes]
@@ -105,6 +108,7 @@ class History:
     settings: dict[str, Any] = field(default_factory=dict)
     reconciliations: list[Reconciliation] = field(default_factory=list)
     lost_cohorts: int = 0
+    branch: str = "0" * 32
     _rho: float | None = None
     _consent: str | None = None
 
@@ -129,7 +133,7 @@ class History:
     def consent(self) -> str:
         """A digest of who has withdrawn, in whatever order they did."""
         if self._consent is None:
-            self._consent = hashlib.sha256(packed(sorted(self.withdrawn))).hexdigest()[:32]
+            self._consent = consent_digest(self.withdrawn)
         return self._consent
 
     @property
@@ -137,6 +141,10 @@ class History:
         """Those that have released something, or still may."""
         exact = (each for each in self.approvals.values() if each.exact)
         return [each for each in exact if each.releases or each.uncertain or each.state == "approved"]
+
+    @property
+    def exact_runs(self) -> int:
+        return self.lost_cohorts + len(self.exact_studies)
 
     def apply(self, entry: Entry) -> None:
         """Take in the next entry. An effect follows from a detail's name, whichever action carries it."""
@@ -186,6 +194,8 @@ class History:
             self.write_offs.append(spending_from(details["spending"]))
         for number, name in details.get("proposals", {}).items():
             self.approvals[int(number)].document = self.attachment(name)
+        for number, spending in details.get("reservations", {}).items():
+            self.approvals[int(number)].reserved = spending_from(spending)
         if "fingerprints" in details:
             for patient in unpacked(self.attachment(details["fingerprints"])):
                 if entry.action == "consent renewed":
@@ -194,10 +204,14 @@ class History:
                     self.withdrawn[patient] = None
             self.consent_edition, self._consent = entry.hash, None
         if "receipt" in details:
-            self.reconciliations.append(
-                Reconciliation(seconds(entry), self.rho, self.consent, *details["receipt"])
-            )
             self.lost_cohorts += details["lost_cohorts"]
+            known = seconds(entry), self.rho, self.consent, self.exact_runs
+            self.reconciliations.append(Reconciliation(*known, *details["receipt"]))
+            self.branch = entry.hash[:32]
+
+
+def consent_digest(withdrawn: Iterable[int]) -> str:
+    return hashlib.sha256(packed(sorted(withdrawn))).hexdigest()[:32]
 
 
 def seconds(entry: Entry) -> float:

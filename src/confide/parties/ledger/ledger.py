@@ -21,7 +21,7 @@ from confide.sealing.streams import derive
 from confide.values import Value
 
 FORMAT = 2
-LEDGER_FILE, HEAD_FILE = "ledger.sqlite", "ledger.head"
+LEDGER_FILE, HEAD_FILE, SET_ASIDE = "ledger.sqlite", "ledger.head", "set-aside"
 RECONCILE = "`confide site restored`"
 MEND = f"Restore it with `confide site restore BACKUP` if you can, then run {RECONCILE}."
 # Nothing in these counts toward the budget or consent. A row that is lost can only stop a run.
@@ -246,6 +246,12 @@ class Ledger:
                 raise self.database.damaged("the keys of a run are damaged")
             return known, Session.from_bytes(content) if content else None
         return None, None
+
+    def has_begun(self, approval: int) -> bool:
+        """Whether the site has accepted a run for this open approval."""
+        return bool(
+            self.database.execute("SELECT 1 FROM runs WHERE approval = ? AND session != x''", approval)
+        )
 
     def charge(
         self, approval: int, phase: str, part: str, event: accounting.Event, request: bytes, **details: Any

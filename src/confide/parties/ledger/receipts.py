@@ -13,10 +13,10 @@ from typing import Self
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from confide.parties.ledger.history import History, packed, seconds, unpacked
+from confide.parties.ledger.history import History, Reconciliation, consent_digest, packed, seconds, unpacked
 
 _FORMAT = b"\1"
-_FIGURES = struct.Struct("<Q32sdd32sQQQ")
+_FIGURES = struct.Struct("<Q32s32sdd32sQQQ")
 _NONCE_BYTES = 12
 # Two sums of the same releases can differ in their last bits.
 TOLERANCE = 1 + 1e-6
@@ -24,18 +24,19 @@ TOLERANCE = 1 + 1e-6
 
 @dataclass(frozen=True)
 class Receipt:
-    """The last entry's number, hash and time, and what the entries added up to: see `History`.
+    """The last entry's number, hash, branch and time, and what the entries added up to: see `History`.
 
     `withdrawals` counts the patients who had withdrawn, and `withdrawn` lists as many as there was room for.
     """
 
     entry: int
     hash: bytes
+    branch: bytes
     time: float
     rho: float
     consent: bytes
     highest_approval: int
-    exact_studies: int
+    exact_runs: int
     withdrawals: int
     withdrawn: tuple[int, ...] = ()
 
@@ -44,11 +45,12 @@ class Receipt:
         return cls(
             history.last.number,
             _hash(history, history.last.number),
+            history.branch.encode(),
             seconds(history.last),
             history.rho,
             history.consent.encode(),
             history.highest_approval,
-            history.lost_cohorts + len(history.exact_studies),
+            history.exact_runs,
             len(history.withdrawn),
             tuple(islice(reversed(history.withdrawn), room)),
         )
@@ -73,7 +75,7 @@ class Receipt:
 
     @property
     def lists_all_withdrawn(self) -> bool:
-        return len(self.withdrawn) >= self.withdrawals
+        return consent_digest(self.withdrawn) == self.consent.decode()
 
     def is_on(self, history: History) -> bool:
         return self.entry <= history.last.number and self.hash == _hash(history, self.entry)
@@ -84,27 +86,28 @@ class Receipt:
         A reconciliation makes good all that led up to the receipt that it used, and any earlier receipt whose
         spending and withdrawals it reached by other means.
         """
-        return self.is_on(history) or any(
-            (self.time <= done.receipt_time and self.entry <= done.receipt_entry)
-            or (
-                self.time <= done.time
-                and self.rho <= done.rho * TOLERANCE
-                and self.consent == done.consent.encode()
-            )
-            for done in history.reconciliations
-        )
+        return self.is_on(history) or any(map(self._made_good_by, history.reconciliations))
+
+    def _made_good_by(self, done: Reconciliation) -> bool:
+        if self._led_up_to(done.receipt_time, done.receipt_entry, done.receipt_branch.encode()):
+            return True
+        reached = self.rho <= done.rho * TOLERANCE and self.exact_runs <= done.exact_runs
+        return reached and self.time <= done.time and self.consent == done.consent.encode()
+
+    def _led_up_to(self, time: float, entry: int, branch: bytes) -> bool:
+        return self.branch == branch and self.time <= time and self.entry <= entry
 
     def merged(self, other: Self) -> Self:
         """All that the two prove together. The later one says it all, unless they are of different chains."""
         earlier, later = sorted((self, other), key=lambda receipt: (receipt.time, len(receipt.withdrawn)))
-        one_chain = earlier.entry <= later.entry
+        one_chain = earlier._led_up_to(later.time, later.entry, later.branch)
         if one_chain and later.lists_all_withdrawn:
             return later
         return replace(
             later,
             rho=later.rho if one_chain else max(earlier.rho, later.rho),
             highest_approval=max(earlier.highest_approval, later.highest_approval),
-            exact_studies=max(earlier.exact_studies, later.exact_studies),
+            exact_runs=max(earlier.exact_runs, later.exact_runs),
             withdrawn=tuple(dict.fromkeys((*later.withdrawn, *earlier.withdrawn))),
         )
 

@@ -25,23 +25,21 @@ def reconcile(
         if receipt:
             _recover_withdrawals(ledger, receipt, entered=withdrawals_entered)
         for approval in open_approvals:
-            ledger.decide(
-                approval.id, "revoked", uncertain=not receipt or approval.approved_at <= receipt.time
-            )
-            if approval.reserved and not receipt:
+            # One that is newer than the receipt was approved after the loss, so all that it did is known.
+            uncertain = not receipt or approval.approved_at <= receipt.time
+            ledger.decide(approval.id, "revoked", uncertain=uncertain)
+            if approval.reserved and uncertain and not (receipt and approval.id <= receipt.highest_approval):
                 ledger.write_off(approval.reserved, approval.id)
         for cost in spent:
             release = accounting.gaussian(accounting.noise_for(cost.epsilon, cost.delta))
             ledger.write_off({"train": [release]}, epsilon=str(cost.epsilon), delta=cost.delta)
         if receipt:
             _recover_spending(ledger, receipt)
-        history = ledger.history
-        exact_studies = history.lost_cohorts + len(history.exact_studies)
         ledger.record(
             "restored",
-            receipt=(receipt.time, receipt.entry) if receipt else (0, 0),
+            receipt=(receipt.time, receipt.entry, receipt.branch.decode()) if receipt else (0, 0, ""),
             highest_approval=max(highest_on_disk, receipt.highest_approval if receipt else 0),
-            lost_cohorts=max(0, receipt.exact_studies - exact_studies) if receipt else 0,
+            lost_cohorts=max(0, receipt.exact_runs - ledger.history.exact_runs) if receipt else 0,
         )
     with ledger.database.transaction():
         # A receipt that came meanwhile stays as the head, to be reconciled in its turn.
