@@ -23,9 +23,9 @@ def withdraw(home: Home, vault: DiskVault, named: pl.Series, *, future: bool) ->
 
     ledger, cause, column = vault.ledger, "no patient of this site has", vault.policy().patient or ""
     usual = site_settings.read_data(home.path)
-    if len(named) > 1 and fold(named[0]) == fold(column):
+    if len(named) > 1:
         # A list that was saved from a spreadsheet begins with its column's name.
-        named = named[1:]
+        named = named.filter(pl.Series([fold(each) != fold(column) for each in named]))
     fingerprints, people = ledger.fingerprints.of(named), canonical_form(named)
     known = ledger.fingerprints.among(named, ledger.withdrawn()) | future
     try:

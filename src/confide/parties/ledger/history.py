@@ -193,7 +193,11 @@ class History:
         elif entry.action == "written off":
             self.write_offs.append(spending_from(details["spending"]))
         for number, name in details.get("proposals", {}).items():
-            self.approvals[int(number)].document = self.attachment(name)
+            # Format 1's stored answers were dropped, since its runs lapse.
+            self.approvals[int(number)].document, self.approvals[int(number)].requests = (
+                self.attachment(name),
+                set(),
+            )
         for number, spending in details.get("reservations", {}).items():
             self.approvals[int(number)].reserved = spending_from(spending)
         if "fingerprints" in details:
