@@ -7,7 +7,9 @@ those through has written another row. X's identifier is never another person's,
 
 import io
 import json
+import uuid
 from collections import defaultdict
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cache, partial
 from pathlib import Path
@@ -350,3 +352,58 @@ def test_a_person_with_any_bytes_changes_nobody(reader, changes, places):
 )
 def test_bytes_that_could_decide_for_a_whole_file(reader, changes, read):
     assert (assert_others_unchanged(reader, changes, (0, 9)) is not None) == read
+
+
+def patients_of(folder, text, mapping=None):
+    (path := Path(folder) / "a.csv").write_text(text)
+    if mapping:
+        path.with_suffix(".mapping.toml").write_text(mapping)
+    study = cohorts.study(features={"age": {"range": [0, 99]}})
+    return load_records(study, path).records.patients.to_list()
+
+
+@settings(max_examples=150)
+@given(
+    place=st.integers(0, 3),
+    widths=st.lists(st.integers(1, 5), min_size=3, max_size=3),
+    name=st.sampled_from(["Doe", '"Doe, J"', '"a\nb"', ""]),
+    other=st.sampled_from(["p1", "ann", "Ann van Dijk", str(uuid.UUID(int=7**45))]),
+    marks=st.sampled_from([('"open', 'close"'), ('"', '"')]),
+    separator=st.sampled_from([",", ", "]),
+)
+def test_marks_take_in_nobody_wherever_the_identifier_stands(place, widths, name, other, marks, separator):
+    def row(identifier, *cells):
+        return [*cells[:place], identifier, *cells[place:]]
+
+    header = ",".join(row("id", "name", "ill", "age", "remark", "more"))
+    between = separator.join(row(other, "N", "", "", "ok", "z")[: widths[0] + 1])
+    first = ",".join([*row("x9", name, "1", "50", "a")[: widths[1]], marks[0]])
+    last = ",".join([*row("x9", "Doe", "1", "50", "a")[: widths[2]], marks[1]])
+    usual = ",".join(row("p2", "N", "1", "40", "ok", "z"))
+    found = []
+    for lines in ([header, usual, between], [header, usual, first, between, last]):
+        with TemporaryDirectory() as folder, suppress(ConfideError):
+            found.append(set(patients_of(folder, "\n".join(lines) + "\n")) - {"x9"})
+    assert len(found) < 2 or found[0] == found[1]
+
+
+def test_notes_of_several_lines_are_read(tmp_path):
+    note = (
+        'Seen today.\nDear doctor,\n\nHe is tired, sad, slow, and owes 1,200 euros.\nCalm, ""fine"", he says'
+    )
+    assert patients_of(tmp_path, f'id,note,ill,age\np1,"{note}",1,40\np2,,0,50\n') == ["p1", "p2"]
+
+
+@pytest.mark.parametrize("rows", ['p1,1,40,"doses\nam,1,20,mg"', "p1,1,40,\nAnn Lee, NA"])
+def test_a_line_in_doubt_is_read_on_the_word_of_the_site(tmp_path, rows):
+    text = f"id,ill,age,note\n{rows}\np2,0,50,\n"
+    with pytest.raises(ConfideError, match=r"line 3.*trust_quotes = true"):
+        patients_of(tmp_path, text)
+    assert set(patients_of(tmp_path, text, "trust_quotes = true")) - {"Ann Lee"} == {"p1", "p2"}
+
+
+@pytest.mark.parametrize("top", ["Patient,Ill,Age,Remark", "Fields: id, age, ill"])
+def test_labels_and_titles_above_the_names_are_skipped(tmp_path, top):
+    assert patients_of(tmp_path, f"{top}\nid,ill,age,remark\np1,1,40,id\np2,0,50,\n") == ["p1", "p2"]
+    study = cohorts.study(features={"age": {"range": [0, 99]}})
+    assert len(load_records(study, tmp_path).records) == 2

@@ -85,6 +85,7 @@ def study_tables(
         patient=site.site_names(patient),
         outcomes=site.site_names(answers),
         encoding=site.file.encoding,
+        trust_quotes=site.file.trust_quotes,
         sheet=site.file.sheet,
         decimal=site.file.decimal,
         one_name_will_do=not patient,

@@ -32,7 +32,11 @@ def read_days(path: Path, settings: Actigraphy, site: Mapping) -> Days:
     """The days that have enough minutes, by the person's own clock. A minute that it showed twice gets the mean."""
     names, file = [settings.time, settings.activity], site.file
     request = Request(
-        site.site_names(names), site.site_names(names[1:]), encoding=file.encoding, decimal=file.decimal
+        site.site_names(names),
+        site.site_names(names[1:]),
+        encoding=file.encoding,
+        trust_quotes=file.trust_quotes,
+        decimal=file.decimal,
     )
     tables = [site.apply(table, names) for table in read_file(path, request)]
     table, *others = [table for table in tables if table.columns] or tables[:1]

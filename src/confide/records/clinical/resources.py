@@ -63,7 +63,8 @@ _TOTALS = {
     "70274-6": ("69725-0", "68509-9", "69733-4", "69734-2", "69735-9", "69689-8", "69736-7"),
 }
 # In HL7's table 0203: a medical record number, a temporary one, and a patient's internal and external identifier.
-_RECORD_NUMBERS = ("MR", "MRT", "PI", "PT")
+# `MRN` is not in that table, but many systems write it.
+_RECORD_NUMBERS = ("MR", "MRN", "MRT", "PI", "PT")
 _DATE = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d)(?:[T ]\d\d:\d\d.*)?)?)?")
 _LOINC_AT_END = re.compile(r"(?:^|[/#|:])(\d{4,7}-\d)$")
 

@@ -13,15 +13,13 @@ from confide.errors import ConfideError
 from confide.records.tables import limits
 from confide.records.tables.decoding import as_utf8
 from confide.records.tables.headers import check_last_row
-from confide.records.tables.layout import Layout, find_layout
+from confide.records.tables.layout import NARROWEST_WITH_NOTES, Layout, find_layout
 from confide.records.tables.problems import shown
 from confide.records.tables.quotes import check_quotes
-from confide.records.tables.table import Column, Request, Table, filled_rows, is_redcap, row_numbers
+from confide.records.tables.table import Column, Request, Table, filled_rows, row_numbers
 from confide.study.codes import fold
 
 _SAMPLE_BYTES = 8_000_000
-# In a narrower table, a line with one value is a row.
-_NARROWEST_WITH_NOTES = 3
 _PLAIN_NUMBER = re.compile(r"-?\d*\.?\d+([eE][+-]?\d+)?")
 _QUOTED = re.compile(rb'"[^"]*"')
 # The first line says how lines end, so that no row can.
@@ -41,8 +39,7 @@ def read_delimited(data: bytes, origin: str, request: Request) -> list[Table]:
     if not places:
         return [Table(origin, (), tuple(layout.header))]
     data, notes = _without_footer(data, origin, layout)
-    keys = (place for place in places if fold(layout.header[place]) in request.patient)
-    check_quotes(data, origin, layout, 0 if is_redcap(layout.header) else next(keys, 0))
+    check_quotes(data, origin, layout, trusted=request.trust_quotes)
     try:
         table = _read(data, origin, layout, places, request)
     except pl.exceptions.PolarsError:
@@ -59,7 +56,7 @@ def read_delimited(data: bytes, origin: str, request: Request) -> list[Table]:
 def _without_footer(data: bytes, origin: str, layout: Layout) -> tuple[bytes, tuple[str, ...]]:
     """Closing lines with no separator, such as "(120 rows)", which would pass for patients."""
     end = data.find(b"\n", data.rfind(layout.separator.encode())) + 1
-    if len(layout.header) < _NARROWEST_WITH_NOTES or not end or not data[end:].strip() or b'"' in data[end:]:
+    if len(layout.header) < NARROWEST_WITH_NOTES or not end or not data[end:].strip() or b'"' in data[end:]:
         return data, ()
     return data[:end], (f"{origin}: the closing text {shown(data[end:].decode().strip())} is not a row",)
 
@@ -107,7 +104,7 @@ def _read(data: bytes, origin: str, layout: Layout, places: list[int], request: 
     limits.check_shape(origin, len(frame), len(places))
     series = frame.get_columns()
     later = [values for place, values in zip(places, series, strict=True) if place]
-    if width >= _NARROWEST_WITH_NOTES and not (later and filled_rows(later).all()):
+    if width >= NARROWEST_WITH_NOTES and not (later and filled_rows(later).all()):
         _check_lone_values(data, origin, layout)
     rows = row_numbers(layout.header_rows + 1, len(frame))
     columns = (

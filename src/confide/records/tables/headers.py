@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from confide.errors import ConfideError
 from confide.records.tables.problems import shown
-from confide.records.tables.table import Request
+from confide.records.tables.table import Request, is_freesurfer, is_redcap
 from confide.study.codes import fold
 
 SEARCHED_ROWS = 100
@@ -16,28 +16,41 @@ def known_names(row: Sequence[str], request: Request) -> int:
 
 
 def find_header(rows: Sequence[Sequence[str]], origin: str, request: Request) -> int | None:
-    """The first row that names two wanted columns. The rows below it have no say, since they are patients'.
+    """The first row that names the patient column and another. The rows below are patients', and have no say.
 
-    Failing that, it is the first row that names one and is wider than all above it. Each row of a data
+    Rows above it that lack the patient column are titles or labels, since a table under them would be refused.
+    Failing that, it is the first row that names two wanted columns, or else
+    the first row that names one and is wider than all above it. Each row of a data
     dictionary names one too, but is no wider than the dictionary's own header.
     """
     counts, widths = [known_names(row, request) for row in rows], list(map(width_of, rows))
-    at = next((at for at, count in enumerate(counts) if count > 1), None)
-    if at is None:
+    several = [at for at, count in enumerate(counts) if count > 1]
+    if not several:
         return next(
             (at for at, count in enumerate(counts) if count and widths[at] > max(widths[:at], default=0)),
             None,
         )
+    at = next((at for at in several if _names_patient(rows[at], request)), several[0])
     # Where one name makes a table, a row above may be the header, and this one a patient's.
-    earlier = find_header(rows[:at], origin, request) if request.one_name_will_do else None
+    above = rows[:at]
+    if _names_patient(rows[at], request):
+        above = [row if _names_patient(row, request) else () for row in above]
+    earlier = find_header(above, origin, request) if request.one_name_will_do else None
     if earlier is not None and (
-        _about_as_wide(widths[earlier], widths[at]) or request.patient & set(map(fold, rows[earlier]))
+        _about_as_wide(widths[earlier], widths[at]) or _names_patient(rows[earlier], request)
     ):
         raise ConfideError(
             f"{origin}: the row that begins {shown(rows[earlier][0])} and a row below it both name columns "
             "that are read. Keep one row of names."
         )
     return at
+
+
+def _names_patient(row: Sequence[str], request: Request) -> bool:
+    """The tables of FreeSurfer and REDCap have their own names for that column."""
+    if not request.patient:
+        return False
+    return not request.patient.isdisjoint(map(fold, row)) or is_freesurfer(row) or is_redcap(row)
 
 
 def likely_header(rows: Sequence[Sequence[str]]) -> int:

@@ -13,6 +13,8 @@ from confide.errors import ConfideError
 from confide.records.tables.headers import SEARCHED_ROWS, find_header, known_names, likely_header, width_of
 from confide.records.tables.table import Request
 
+# In a narrower table, a line with one value is a row.
+NARROWEST_WITH_NOTES = 3
 _SEPARATORS = "\t;,|"
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?")
 

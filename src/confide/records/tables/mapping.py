@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 import polars as pl
-from pydantic import Field, StrictInt, field_validator
+from pydantic import Field, StrictBool, StrictInt, field_validator
 
 from confide.errors import ConfideError, nearest
 from confide.files import stem_of
@@ -48,6 +48,7 @@ class MappingFile(Section):
     encoding: Name | None = None
     decimal: Literal[".", ","] | None = None
     sheet: Name | None = None
+    trust_quotes: StrictBool = False
     time_zone: Zone | None = None
     columns: dict[Name, Rule] = Field(default_factory=dict)
 
@@ -180,7 +181,9 @@ def patient_request(patient: str, path: Path | None) -> Request:
     file = _read(path) if path else MappingFile()
     rule = _patient_rule(file, patient, path) if path else None
     names = frozenset(map(fold, rule.column if rule else [patient]))
-    return Request(names, patient=names, encoding=file.encoding, sheet=file.sheet)
+    return Request(
+        names, patient=names, encoding=file.encoding, trust_quotes=file.trust_quotes, sheet=file.sheet
+    )
 
 
 def _read(path: Path) -> MappingFile:

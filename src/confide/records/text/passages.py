@@ -117,7 +117,12 @@ def _note_tables(settings: Notes, reading: Reading, patient: str) -> list[list[C
     rules |= {name: given.get(name) or Rule() for name in settings.admission[:1]}
     mapping = Mapping.of(rules, _SPELLINGS | dict.fromkeys(settings.admission[:1], settings.admission))
     own = reading.mapping.site_names([patient])
-    request = Request(mapping.site_names(list(rules)) | own, patient=own, encoding=file.encoding)
+    request = Request(
+        mapping.site_names(list(rules)) | own,
+        patient=own,
+        encoding=file.encoding,
+        trust_quotes=file.trust_quotes,
+    )
     needed = ", ".join(map(shown, (patient, *rules)))
     folder = reading.folder / NOTES_FOLDER
 
