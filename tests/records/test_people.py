@@ -38,7 +38,9 @@ def counted(of_study, source, **options):
 @pytest.mark.parametrize(
     "spellings",
     [
-        ["7", "0000007", "7.0", "007,00", " 7", "７", "0 07", "7e+00"],
+        ["7", "0000007", "7.0", "007,00", " 7", "７", "0 07", "7e+00", "7.000", "+7", "+07.0"],
+        ["STRASSE1", "straße1", "STRAẞE 1"],
+        ["ΝΙΚΟΣ Π1", "νικοςπ1", "νικοσπ1"],
         ["möller 1", "MÖLLER1", "Mo\u0308ller\u00a01", "\u200bmöller1"],
     ],
 )
@@ -58,10 +60,10 @@ def test_the_canonical_form_follows_from_one_cell_and_is_final(cell, others):
     assert plainly(alone) == [alone]
 
 
-def test_the_forms_that_ledgers_hold_are_canonical():
-    stored = ["7", "0", "007a", "p-17", "straße", "1.10", "7.000", "1e5", "12345678901234567890123"]
+def test_canonical_forms_stay_as_they_are():
+    stored = ["7", "0", "007a", "p-17", "strasse", "1.10", "7,000", "+7a", "1e5", "12345678901234567890123"]
     assert plainly(*stored) == stored
-    assert plainly("ΝΙΚΟΣ Π1", "νικοςπ1") == ["νικοςπ1"] * 2
+    assert plainly("ΝΙΚΟΣ Π1", "νικοςπ1") == ["νικοσπ1"] * 2
 
 
 def test_tables_join_on_the_canonical_form(tmp_path):

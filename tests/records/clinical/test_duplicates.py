@@ -53,6 +53,7 @@ def anxious(source):
     "fields",
     [
         {name: {"identifier": [number(value)]} for name, value in (("1", "007"), ("2", "7"), ("3", "7.0"))},
+        {name: {"identifier": [number("7", code="MRN")]} for name in "123"},
         {"1": link("3"), "2": link("3")},
         {name: link("gone") for name in "123"},
     ],

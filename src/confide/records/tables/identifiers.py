@@ -62,13 +62,17 @@ def _as_whole_numbers(text: pl.Series) -> pl.Series:
 def canonical_form(patients: pl.Series) -> pl.Series:
     """The canonical form of each identifier. Two are one person exactly if their canonical forms are equal.
 
-    It is blind to letter case, spaces, Unicode form, and a number's leading zeros and `.0`. It depends on the
-    one cell alone: each test of the whole column here only skips a step that would change nothing.
+    It is blind to letter case, spaces, Unicode form, and a number's `+`, leading zeros and `.0`. It depends on
+    the one cell alone: each test of the whole column here only skips a step that would change nothing.
     """
     if patients.str.contains(r"[^!-~]").any():
-        spaceless = _trimmed(patients).str.to_lowercase().str.replace_all(" ", "", literal=True)
-        patients = spaceless.str.normalize("NFKC")
-    text = _as_whole_numbers(patients.str.to_lowercase())
+        lower = _trimmed(patients).str.to_lowercase()
+        patients = lower.str.replace_many([" ", "ß", "ς"], ["", "ss", "σ"]).str.normalize("NFKC")
+    text = patients.str.to_lowercase()
+    if text.str.contains(r"^\+|\.000").any():
+        # `7,000` is left alone, since it is more often seven thousand.
+        text = text.str.replace(r"^\+?(\d+)\.0+$|^\+(\d+(?:,0+)?)$", "${1}${2}")
+    text = _as_whole_numbers(text)
     return text.str.replace(r"^0+(\d+)$", "${1}") if text.str.starts_with("0").any() else text
 
 
