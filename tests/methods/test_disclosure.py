@@ -18,6 +18,7 @@ import confide
 from confide.errors import ConfideError
 from confide.methods import pipeline
 from confide.methods.direct import directly, fit_directly
+from confide.methods.preparation import prepare
 from confide.methods.steps import Ask, drive
 from confide.methods.task import Task
 from confide.models.forest import descend
@@ -162,8 +163,68 @@ def full_sites(patients=200, visits=1):
 
 def test_ordinary_data_loses_nothing():
     tables = cohorts.sites(3, 300)
-    usual, free = (traced(study(privacy=each, **QUICK), tables)[0] for each in (EXACT, ANY_GROUP))
-    assert usual.predictor.to_bytes() == free.predictor.to_bytes() and "withheld" not in usual.metrics
+    usual, free = (traced(study(privacy=each), tables)[0] for each in (EXACT, ANY_GROUP))
+    first, second = (each.predict(cohort(500, 9))["ill"].to_numpy() for each in (usual, free))
+    assert first == pytest.approx(second, abs=0.02) and "withheld" not in usual.metrics
+
+
+@pytest.mark.parametrize("pca", [{}, {"pca": 3}], ids=str)
+@pytest.mark.parametrize("extra", [{"range": [0, 1]}, {"levels": [0, 1]}], ids=str)
+def test_the_preprocessing_does_not_follow_the_one_patient_in_whom_two_features_differ(extra, pca):
+    """As levels, they differ in 25 more at the first site, which could subtract those."""
+    flag = (pl.int_range(pl.len()) % 3 == 0).cast(int)
+    tables = [table.with_columns(first=flag, second=flag) for table in full_sites(400)]
+    tables[0] = changed(tables[0], range(0, 75 * ("levels" in extra), 3), second=0)
+    worlds = [[tables[0], changed(tables[1], [0], second=0, age=age), tables[2]] for age in range(30, 70)]
+    settings = {"features": FEATURES | {"first": extra, "second": extra}, "preprocessing": pca}
+
+    def different(privacy, worlds):
+        planned, found = study(data=ALL_TRAIN, privacy=privacy, **settings), set()
+        for world in worlds:
+            plan, answer = directly([parts(planned, table) for table in world], 0)
+            prepared = drive(prepare(plan, noise=0), answer)
+            found.add((prepared.transform.to_bytes(), prepared.row_norm))
+        return len(found)
+
+    assert different(ANY_GROUP, worlds[:5]) == 5
+    # A moment may happen to cross a line of the grid.
+    assert different(EXACT, worlds) <= 4
+
+
+def test_a_sites_own_regression_leaves_out_a_number_that_one_of_its_patients_has():
+    tables = [
+        changed(table.drop_nulls("worry").with_columns(rare=0), range(count), rare=1)
+        for table, count in zip(full_sites(), (40, 1, 40), strict=True)
+    ]
+    planned = study(
+        task="regress",
+        regression={"by_site": True},
+        outcomes={"worry": {"column": "worry", "kind": "score", "range": [0, 21]}},
+        features={"age": FEATURES["age"], "rare": {"range": [0, 1]}},
+    )
+    found = traced(planned, tables)[0].metrics["regression"]["worry"]
+    own, expected = found["sites"]["1"]["terms"], smf.ols("worry ~ age", tables[1].to_pandas()).fit()
+    assert own["rare"] == {"hidden": True} and found["terms"]["rare"]["sites"] == 2
+    assert own["age"]["estimate"] == pytest.approx(expected.params["age"], rel=1e-6)
+
+
+@pytest.mark.parametrize("usual", [0.0, 50.0])
+@pytest.mark.parametrize(("odd", "hides"), [(0, 0), (1, 2), (20, 0)])
+def test_a_table_hides_a_number_that_a_column_has_alike_but_for_a_few(usual, odd, hides):
+    dose = pl.when(pl.col("worry") >= 10).then(usual).otherwise("age")
+    tables = [
+        t.drop_nulls("worry").sort("worry", descending=True).with_columns(dose=dose) for t in full_sites()
+    ]
+    tables[1] = changed(tables[1], range(odd), dose=37.5)
+    planned = study(
+        task="describe",
+        outcomes={"band": {"column": "worry", "kind": "bands", "bands": [6, 10]}},
+        features={"age": FEATURES["age"], "dose": {"range": [0, 100]}},
+    )
+    found = traced(planned, tables)[0].metrics["baseline"]["variables"]
+    unseen = ["hidden" in cell for cell in found["dose"].values()]
+    assert sum(unseen) == hides and unseen[-1] == bool(hides) and not unseen[0]
+    assert not any("hidden" in cell for cell in found["age"].values())
 
 
 @pytest.mark.parametrize(("counts", "lost"), [((30, 0, 0), False), ((30, 1, 0), True), ((5, 5, 5), False)])

@@ -78,7 +78,7 @@ def test_hidden_layers_learn_what_a_line_cannot():
 
 
 def exact_run(**settings):
-    study = cohorts.study(privacy=cohorts.EXACT, **settings)
+    study = cohorts.study(**{"privacy": cohorts.EXACT, **settings})
     records = {
         str(seed): load_records(study, cohorts.cohort(150 * (seed + 1), seed, 2)).records for seed in range(3)
     }
@@ -110,7 +110,10 @@ def test_an_exact_logistic_study_reaches_the_maximum_likelihood():
 
 
 def test_the_shared_basis_spans_the_pooled_principal_components():
-    result, together, _ = exact_run(preprocessing={"pca": 3}, training={"rounds": 1})
+    # With a smallest group, the covariance is rounded.
+    result, together, _ = exact_run(
+        privacy=cohorts.ANY_GROUP, preprocessing={"pca": 3}, training={"rounds": 1}
+    )
     transform = result.predictor.transform
     expected = PCA(3).fit(transform.standardise(result.study, together["train"].features)).components_
     axes = transform.basis / np.linalg.norm(transform.basis, axis=0)

@@ -101,7 +101,8 @@ def prepare(plan: Plan, *, noise: float) -> Steps[Prepared]:
     of_vector = scaling.vector_variance(study, count.weight, preconditioned=plan.has("second moment"))
     transform, variances = scaling.standardising(study, sums.columns, sums.squares, blur, limit, of_vector)
     withheld = plan.screen.withheld(transform.width)
-    transform, variances = scaling.withholding(study, transform, variances, withheld)
+    grid = scaling.Grid.of(study, count.patients, of_vector)
+    transform, variances = grid.scaling(*scaling.withholding(study, transform, variances, withheld))
     row_norm = math.sqrt(max(1, variances.sum()))
 
     if plan.has("second moment"):
@@ -109,7 +110,7 @@ def prepare(plan: Plan, *, noise: float) -> Steps[Prepared]:
         total = yield Ask("second moment", query)
         entry_noise = total.noise * query.radius**2 / count.weight
         products = symmetric(mean(total.values, total.sites), transform.width) * query.radius**2
-        measured = products, entry_noise, study.preprocessing.pca
+        measured = *grid.moment(products, entry_noise), study.preprocessing.pca
         basis, row_norm = (
             scaling.taming(*measured, row_norm) if study.vectors else scaling.whitening(*measured, variances)
         )

@@ -1,6 +1,7 @@
 """The shared preprocessing, worked out from noisy means."""
 
 import math
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from confide.records.encoding import Encoding
 from confide.records.transform import Transform
 from confide.study import Study
-from confide.values import Vector
+from confide.values import Matrix, Vector
 
 _RIDGE = 0.1
 # A rare level is scaled like an even one. Magnifying it would magnify only noise.
@@ -100,6 +101,48 @@ def withholding(
             variances[span] /= present
     centre, scale, variances = (np.where(withheld, 0, each) for each in (transform.centre, scale, variances))
     return transform.but(centre=centre, scale=scale), variances
+
+
+class Grid(NamedTuple):
+    """What an exact study rounds its moments to, since differences of exact ones give single patients' values.
+
+    `step` is what about twice the smallest group adds to a mean of standardised values, and 0 rounds nothing.
+    `units` is each column's standard deviation by design: 1, or less for those that share a vector's spread.
+    """
+
+    step: float
+    units: Vector
+
+    @classmethod
+    def of(cls, study: Study, patients: float, of_vector: float = 1) -> Self:
+        least, units = study.privacy.min_group, np.ones(Encoding(study).width)
+        for span in Encoding(study).vectors.values():
+            units[span] = math.sqrt(min(1, of_vector / (span.stop - span.start)))
+        rounds = study.privacy.exact and least > 1
+        return cls(2.0 ** round(math.log2(2 * least / patients)) if rounds else 0, units)
+
+    def scaling(self, transform: Transform, variances: Vector) -> tuple[Transform, Vector]:
+        if not self.step:
+            return transform, variances
+        used = transform.scale != 0
+        scale = 2 ** _nearest(np.log2(np.where(used, transform.scale, 1)), self.step)
+        # A power of two keeps the shares 0 and 1 on the grid.
+        deviation: Vector = np.exp2(np.round(np.log2(self.units / scale)))
+        centre = _nearest(transform.centre, self.step * deviation)
+        steps = self.step * self.units**2
+        return transform.but(centre=centre, scale=scale * used), np.ceil(variances / steps) * steps
+
+    def moment(self, products: Matrix, noise: float) -> tuple[Matrix, float]:
+        """The rounding counts as noise, so that whitening magnifies no axis that it has only seemed to flatten."""
+        if not self.step:
+            return products, noise
+        rounded = _nearest(products, self.step * np.outer(self.units, self.units))
+        return rounded, self.step * float(np.mean(self.units**2)) / math.sqrt(6)
+
+
+def _nearest(values: Vector, step: Vector | float) -> Vector:
+    # Adding 0 drops the sign of −0, which would tell on which side of 0 the value lay.
+    return np.asarray(np.round(values / step) * step + 0.0)
 
 
 def taming(

@@ -7,6 +7,7 @@ block of patients, and what is small in any block is withheld from all.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import compress
 from operator import add
 from typing import Self
 
@@ -19,7 +20,7 @@ from confide.methods.steps import Ask, Plan, Screen, Steps
 from confide.queries.census import Census
 from confide.queries.groups import Crowd, Groups
 from confide.records.encoding import Encoding
-from confide.records.groups import BLANK, RECORDED, Division, divisions_of, flags_of
+from confide.records.groups import ABOVE_LOWEST, BLANK, OFF_MEDIAN, RECORDED, Division, divisions_of, flags_of
 from confide.records.parts import PARTS
 from confide.results.disclosure import ROUNDING, small
 from confide.study import Head, Study
@@ -122,6 +123,20 @@ def screen(plan: Plan) -> Steps[Screen]:
             if _few(total.values.round()):
                 found = replace(found, closed=(*found.closed, part))
     return found
+
+
+def alike(blocks: Sequence[Block], number: str, sizes: Vector, hide: Marks) -> Marks:
+    """`hide`, and the blocks in which all but a few have a number alike, since its mean gives theirs.
+
+    The hidden blocks follow together from the total, so the next smallest join them until the same holds of those.
+    """
+    start = {each.name: each.start for each in divisions_of(blocks[0].study)}[number]
+    unusual = [start + OFF_MEDIAN, start + ABOVE_LOWEST]
+    hide = hide | [block.few[unusual].any() for block in blocks]
+    for at in np.argsort(sizes, kind="stable"):
+        if hide.any() and reduce(add, compress(blocks, hide)).few[unusual].any():
+            hide[at] |= not blocks[at].empty[unusual].all()
+    return hide
 
 
 def _of_sites(blocks: dict[str | None, list[Block]]) -> Screen:

@@ -23,16 +23,17 @@ class Crowd(ExactQuery):
 
 
 class Groups(ExactQuery):
-    """The same for each group, then the flags' overlaps: in one `fold`, or the rows `complete` for one head."""
+    """The same for each group, then the flags' overlaps: in the rows that `group_counts` takes."""
 
     releases = "the patients with each level, blank and outcome, and with each pair, to find the small groups"
     fold: int | None = None
     complete: int | None = None
+    column: int | None = None
 
     def size(self, study: Study) -> int:
         flags = len(flags_of(study))
         return int(divisions_of(study)[-1].groups.stop) * study.privacy.min_group + flags * (flags + 1) // 2
 
     def total(self, part: Part, random: Randomness) -> Vector:
-        patients, overlaps = group_counts(part, self.fold, self.complete)
+        patients, overlaps = group_counts(part, self.fold, self.complete, self.column)
         return np.append(patients[:, None] > np.arange(part.study.privacy.min_group), overlaps)

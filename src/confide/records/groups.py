@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from confide.records.encoding import divided
 from confide.records.parts import Part
+from confide.records.variables import table_of
 from confide.study import Study
 from confide.values import Index, Vector
 
@@ -59,15 +60,20 @@ def flags_of(study: Study) -> list[int]:
     return [0, *(flag for division in divisions_of(study) for flag in division.flags)][:_MOST_FLAGS]
 
 
-def group_counts(part: Part, fold: int | None, complete: int | None) -> tuple[Index, Vector]:
+def group_counts(
+    part: Part, fold: int | None, complete: int | None, column: int | None
+) -> tuple[Index, Vector]:
     """The patients with a row in each group, and the overlaps of the flags, in which a patient's rows share 1.
 
-    It takes the rows of one `fold`, or those that have every feature and the head `complete`, or else all.
+    It takes the rows of one `fold`, those that have every feature and the head `complete`, those of one `column`
+    of a baseline table, or else all.
     """
     kept = np.ones(len(part.patient), bool) & (fold is None or part.fold == fold)
     if complete is not None:
         target = part.targets[:, complete % len(part.study.heads)]
         kept &= ~np.isnan(part.features).any(axis=1) & ~np.isnan(target)
+    if column is not None:
+        kept &= table_of(part)[0] == column
     part = part if kept.all() else part.take(np.flatnonzero(kept))
     flags, patients, marked = set(flags_of(part.study)), [], []
     for group, rows in enumerate(_members(part)):

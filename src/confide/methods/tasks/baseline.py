@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from confide.errors import ConfideError
+from confide.methods import screening
 from confide.methods.schedule import Phase
 from confide.methods.steps import Ask, Plan, Steps
 from confide.methods.task import Task, refuse_model_settings
 from confide.methods.totals import Count
 from confide.queries.baseline import GroupSums, Histograms
 from confide.queries.census import Census
+from confide.queries.groups import Groups
 from confide.records.encoding import Encoding
 from confide.records.variables import Variable, groups_of, variables_of
 from confide.results.disclosure import hidden
@@ -36,6 +38,8 @@ def _phases(study: Study) -> dict[str, Phase]:
     phases = {"census": Phase(Census, "train", 0.02), "sums": Phase(GroupSums, "train", 0.58)}
     if any(variable.range for variable in variables):
         phases["quantiles"] = Phase(Histograms, "train", 0.4, _EXACT_ROUNDS if study.privacy.exact else 1)
+        if screening.applies(study) and (groups := len(groups_of(study))) > 1:
+            phases["columns"] = Phase(Groups, "train", 0.01, releases=groups)
     return phases
 
 
@@ -59,7 +63,10 @@ def _run(plan: Plan) -> Steps[Result]:
     # Under DP no group is small.
     least = 1 if noisy else study.privacy.min_group
     unseen = table.hidden_columns(sizes, least) | np.isin(np.arange(-1, len(sizes)), plan.screen.classes)
-    too_few = {v: _too_few(plan, v, counts, unseen) for v, counts in observed.items() if not noisy}
+    screened = []
+    for column in range(len(sizes) * plan.has("columns")):
+        screened.append(screening.Block(study, (yield Ask("columns", Groups(column=column))).values))
+    too_few = {v: _too_few(plan, v, counts, unseen, screened) for v, counts in observed.items() if not noisy}
     quantiles: dict[Variable, list[Cell]] = {}
     if observed and noisy:
         edges = np.tile(np.linspace(-1, 1, _BINS + 1)[1:-1], (len(observed), 1))
@@ -94,12 +101,16 @@ def _run(plan: Plan) -> Steps[Result]:
 DESCRIBE = Task(_phases, _run, trains=False)
 
 
-def _too_few(plan: Plan, number: Variable, observed: Array, unseen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _too_few(
+    plan: Plan, number: Variable, observed: Array, unseen: NDArray[np.bool_], blocks: list[screening.Block]
+) -> NDArray[np.bool_]:
     """The columns in which an exact study says nothing of a number."""
     span, least = Encoding(plan.study).columns.get(number.name), plan.study.privacy.min_group
     withheld = span.start in plan.screen.columns if span else number.name in plan.screen.scarce
     # The hidden groups follow together from the others.
     others = hidden(observed * ~unseen[1:], least, observed @ unseen[1:])
+    if blocks:
+        others = screening.alike(blocks, number.name, observed, others | unseen[1:])
     return np.asarray(unseen | np.append(False, others) | (with_all(observed).round(5) < least) | withheld)
 
 

@@ -77,7 +77,11 @@ def phases(study: Study) -> dict[str, Phase]:
     return {
         "census": Phase(Census, "train", 0.01),
         "moments": Phase(Moments, "train", 0.07),
-        **({"complete rows": Phase(Groups, "train", 0.01, releases=heads)} if _screens(study) else {}),
+        **(
+            {"complete rows": Phase(Groups, "train", 0.01, releases=heads)}
+            if screening.applies(study)
+            else {}
+        ),
         "approach": Phase(NewtonSums, "train", 0.12 * min(3, steps / heads), releases=steps),
         "estimate": Phase(NewtonSums, "train", 0.6, releases=heads),
         # A score's residuals are small beside their bound, the whole range, so their spread drowns sooner.
@@ -85,11 +89,6 @@ def phases(study: Study) -> dict[str, Phase]:
             ScoreSpread, "train", 0.2 if any(h.range for h in study.heads) else 0.08, releases=heads
         ),
     }
-
-
-def _screens(study: Study) -> bool:
-    """Each request shows the coefficients so far. A fit by site shows them to that site alone."""
-    return screening.applies(study) and not study.regression.by_site
 
 
 def _fitted(query: NewtonSums) -> NDArray[np.bool_]:
@@ -111,7 +110,8 @@ def fits(study: Study) -> Steps[list[Fit]]:
         return [Fit(_too_few(study))] * len(study.heads)
     total = yield Ask("moments", Moments())
     means, blur = MomentSums.of(study, total.values / count.weight), total.noise / count.weight
-    transform, _ = scaling.standardising(study, means.columns, means.squares, blur, limit=1)
+    grid = scaling.Grid.of(study, count.patients)
+    transform, _ = grid.scaling(*scaling.standardising(study, means.columns, means.squares, blur, limit=1))
     spans = Encoding(study).columns
     columns = [spans[term.feature].start + term.level for term in terms]
     typical = 1 + sum(0.5 if term.level else 1 for term in terms)
@@ -119,13 +119,14 @@ def fits(study: Study) -> Steps[list[Fit]]:
     found = []
     for index, head in enumerate(study.heads):
         kept = np.ones(len(terms))
-        if _screens(study):
+        if screening.applies(study):
             total = yield Ask("complete rows", Groups(complete=index))
             block = screening.Block(study, total.values)
             screen = screening.screen_of([block])
             if screen.closed or block.few_of(head):
                 cause = "have the outcome and every feature" if screen.closed else _FEW_EVENTS
-                found.append(Fit(f"{_too_few(study)} {cause}, leaving aside any one site's"))
+                aside = "" if study.regression.by_site else ", leaving aside any one site's"
+                found.append(Fit(f"{_too_few(study)} {cause}{aside}"))
                 continue
             kept[np.isin(columns, screen.columns)] = 0
         mean = means.positives[index] / max(1 - means.unobserved[index], 1e-6)
