@@ -58,7 +58,7 @@ def test_those_studies_hold_every_task_and_every_query_that_has_an_epsilon():
     asked = {phase.query for study in studies for phase in schedule_of(study).phases.values()}
     ours = {kind for kind in kinds(Query) if kind.__module__.startswith("confide.queries.")}
     left = {kind.__name__ for kind in ours - asked if not kind.__subclasses__()}
-    exact_only = {"FoldDigits", "Importance", "JointFit", "Trial"}
+    exact_only = {"Crowd", "Groups", "FoldDigits", "Importance", "JointFit", "Trial"}
     assert left == exact_only
     assert TASKS.keys() - TASK_TABLES.keys() == {"vertical_predict"}
 

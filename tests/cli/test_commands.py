@@ -3,8 +3,8 @@
 import json
 import subprocess
 import sys
-import tomllib
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
 import polars as pl
@@ -88,5 +88,4 @@ def test_a_terminal_without_greek_letters_is_no_failure(demo, monkeypatch):
 
 
 def test_the_version_is_that_of_the_project():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    assert confide("--version").stdout == f"confide {project['version']}\n"
+    assert confide("--version").stdout == f"confide {version('confide')}\n"

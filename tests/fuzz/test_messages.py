@@ -13,6 +13,7 @@ from confide.parties import messages
 from confide.parties.courier import Courier
 from confide.parties.hub import Hub
 from confide.parties.messages import REASONS, Delivery, Harvest, Job, Offer, Private, Signed
+from confide.parties.receipt_box import ReceiptBox
 from confide.values import pack, unpack
 
 
@@ -121,7 +122,11 @@ def test_a_damaged_harvest_stops_the_lead_with_one_message_or_keeps_the_sites_wo
 
     def collected(answer):
         link = type("Link", (), {"worth_waiting": False, "exchange": lambda self, job: answer})()
-        return Courier(world.roster, link, lambda reasons: None, 0).collect(letters, may_lose=0).contents
+        return (
+            Courier(world.roster, link, lambda reasons: None, 0, ReceiptBox())
+            .collect(letters, may_lose=0)
+            .contents
+        )
 
     assert read_or_refused(lambda: collected(harvest)) in (None, collected(exchange[1]))
 

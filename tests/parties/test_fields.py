@@ -16,7 +16,7 @@ import confide.parties.vertical
 from confide.methods.pipeline import schedule_of
 from confide.methods.schedule import Schedule
 from confide.parties.greeting import Greeting
-from confide.parties.messages import Delivery, Offer, Private, Refusal, Request, Signed
+from confide.parties.messages import Delivery, Offer, Private, Receipts, Refusal, Request, Signed
 from confide.queries.gradient import Gradient
 from confide.queries.local_training import LocalTraining
 from confide.results.result import Result
@@ -103,6 +103,12 @@ def an_envelope(twins, signed):
     return Private.from_bytes(signed.body).but(receipts={"ash": twins.site.ledger.receipt()})
 
 
+def an_offer(twins):
+    return twins.offer.but(
+        receipts=Receipts(short=twins.site.ledger.receipt(), long=twins.site.ledger.receipt(5))
+    )
+
+
 def a_greeting(twins):
     return Greeting(
         nonce=bytes(16), schedule="", receipt=b"theirs", returned={"ash": (twins.site.ledger.receipt(),)}
@@ -172,7 +178,7 @@ def test_no_value_in_an_envelope_gains_anything():
 
 def test_no_offer_is_taken_but_the_approved_one_with_keys_that_work():
     twins, taken = Twins.of(study_named("comparison")), []
-    for lie in lies(twins.offer):
+    for lie in lies(an_offer(twins)):
         outcome = twins.alike(twins.letter("offer", lie.content), lie.path)["nobody"]
         assert not outcome.charged
         taken += [Offer.from_bytes(lie.content)] if outcome.code == "ok" else []
@@ -192,7 +198,14 @@ def test_no_value_in_a_delivery_shows_how_the_personal_layers_went(monkeypatch):
 def test_every_field_of_every_message_is_walked():
     twins, request = a_request()
     signed = Signed.from_bytes(twins.letter("request", request.to_bytes()))
-    examples = signed, an_envelope(twins, signed), a_greeting(twins), twins.offer, request, a_delivery()[1]
+    examples = (
+        signed,
+        an_envelope(twins, signed),
+        a_greeting(twins),
+        an_offer(twins),
+        request,
+        a_delivery()[1],
+    )
     # Those of a vertical study are walked beside its other tests.
     kinds = values_in(confide.parties) - values_in(confide.parties.vertical)
     assert unwalked([kind for kind in kinds if kind.__name__ not in NOT_READ_BY_A_SITE], examples) == []

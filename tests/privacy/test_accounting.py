@@ -50,7 +50,7 @@ def test_studies_compose_by_rdp_at_the_cost_of_their_dearest_part():
     first = {"train": [accounting.gaussian(2.0, rate=0.05, steps=400)], "test": [accounting.gaussian(50.0)]}
     second = {"train": [accounting.gaussian(4.0)], "test": [accounting.gaussian(4.0)]}
     expected = by_opacus(RDPAccountant(), [(2.0, 0.05, 400), (4.0, 1, 1)])
-    assert accounting.lifetime_epsilon([first, second], 1e-5) == pytest.approx(expected, rel=1e-3)
+    assert accounting.Cap(8, 1e-5).used([first, second]) == pytest.approx(expected, rel=1e-3)
 
 
 def test_a_release_without_noise_has_no_bound():

@@ -73,7 +73,12 @@ def test_a_tensor_left_behind_would_be_noticed():
 )
 def test_a_model_trained_on_the_gpu_scores_alike_on_the_cpu(family, method, tmp_path):
     feature = {"kind": "tokens", "encoder": texts.tiny(family), "steps": 8}
-    study = texts.study(feature, model={"kind": "bert"}, training={"method": method, "rounds": 1})
+    study = texts.study(
+        feature,
+        model={"kind": "bert"},
+        training={"method": method, "rounds": 1},
+        privacy={"epsilon": float("inf"), "min_group": 1},
+    )
     table = texts.table(12)
     with gpu():
         result = confide.simulate(study, table, n_sites=3, seed=0, out=tmp_path / "out")

@@ -12,7 +12,6 @@ import confide
 from confide import models
 from confide.errors import ConfideError
 from confide.models.tabular import Logistic
-from confide.parties.consent import without
 from confide.parties.disk_vault import DiskVault
 from confide.parties.ledger import Ledger
 from confide.queries.gradient import Gradient
@@ -98,7 +97,9 @@ def test_a_site_keeps_arrays_private_mapped_and_free_of_withdrawn_patients(tmp_p
     vault = DiskVault(tmp_path, Ledger.new(bytes(32), tmp_path))
     records = synthetic_records(study(), 20, 0.5, seed=0)
     vault.fix_records(1, records)
-    vault.fix_records(1, without(vault.records(1), {"3"}))
+    vault.fix_records(
+        1, vault.ledger.fingerprints.without(vault.records(1), vault.ledger.fingerprints.of(pl.Series(["3"])))
+    )
     kept = vault.records(1).arrays["sleep"]
     assert isinstance(kept.data, np.memmap)
     assert np.array_equal(kept[:], np.delete(records.arrays["sleep"][:], 3, axis=0))

@@ -64,6 +64,7 @@ ASKED = {
     "exact folds": "Groups",
     "exact forest": "NodeCounts",
     "exact regression": "NewtonSums Groups",
+    "exact table": "Groups",
     "exact selection": "Importance Trial JointFit",
 }
 _WORDS = {"note": {"kind": "words", "steps": 8, "width": 4, "buckets": 256}}

@@ -51,7 +51,7 @@ def terms(vault: DiskVault, proposal: Proposal, approval: Approval | None, site:
     schedule, committed = schedule_of(study), vault.ledger.history.commitments()
     undecided = approval is None or approval.state in ("pending", "refused")
     charged = undecided and not study.privacy.exact and schedule.charges(site)
-    with_it = [*committed, schedule.dearest()] if charged else committed
+    with_it = [*committed, policy.reservation(schedule, committed)] if charged else committed
     try:
         policy.check(proposal)
         policy.check_unused(proposal, vault.ledger.history.exact_studies)

@@ -80,10 +80,6 @@ class Schedule:
             spending.setdefault(phase.part, []).append(self._event(phase, terms))
         return spending
 
-    def dearest(self) -> accounting.Spending:
-        """What a site sets aside before the lead has fixed a sampling rate. RDP is loosest at the lowest."""
-        return self.spending(MAX_BATCHES)
-
     def charges(self, site: str) -> bool:
         """Whether `spending` is this site's to bear."""
         return True

@@ -1,10 +1,11 @@
 """A site's own rules, which no study can loosen."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
+from confide.methods.schedule import MAX_BATCHES, Schedule
 from confide.parties.ledger import Approval
 from confide.parties.messages import Proposal, Refusal
 from confide.privacy import accounting
@@ -107,6 +108,18 @@ class Policy(Section):
     @property
     def cap(self) -> accounting.Cap:
         return accounting.Cap(self.epsilon, self.delta)
+
+    def reservation(
+        self, schedule: Schedule, committed: Sequence[accounting.Spending]
+    ) -> accounting.Spending:
+        """What to set aside before the lead has fixed a sampling rate: the cost at the lowest rate that fits.
+
+        A lower rate costs more by Rényi accounting. The gate checks the cap again at the rate that the lead fixes.
+        """
+        for batches in (MAX_BATCHES, MAX_BATCHES // 10) if schedule.trains_locally else ():
+            if self.cap.used([*committed, spending := schedule.spending(batches)]) <= self.epsilon:
+                return spending
+        return schedule.spending()
 
     def check_cap(self, studies: Iterable[accounting.Spending]) -> None:
         if (total := self.cap.used(studies)) > self.epsilon:

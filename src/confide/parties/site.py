@@ -104,9 +104,8 @@ class Site:
             policy.check(proposal)
             policy.check_unused(proposal, self.ledger.history.exact_studies)
             schedule = schedule_of(study)
-            spending = (
-                schedule.dearest() if policy.limits(study) and schedule.charges(self.identity.name) else {}
-            )
+            charged = policy.limits(study) and schedule.charges(self.identity.name)
+            spending = policy.reservation(schedule, self.ledger.history.commitments()) if charged else {}
             if study.vertical:
                 vertical.check_ready(study, self.vault)
             records = read()
