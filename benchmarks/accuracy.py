@@ -15,8 +15,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import confide
-from confide.records.encoding import Encoding
-from confide.records.loading import load_records
+from confide.data.encoding import Encoding
+from confide.data.loading import load_records
 from confide.study import Study, load_study
 
 SEEDS = range(5)

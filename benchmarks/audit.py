@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import confide
-from confide.methods.federating import METHODS
+from confide.learning.federating import METHODS
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 

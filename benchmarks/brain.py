@@ -17,7 +17,7 @@ import polars as pl
 from measuring import example, header, say, show
 
 import confide
-from confide.records.loading import load_records
+from confide.data.loading import load_records
 from confide.study import parse_study
 
 TEMPLATE = "MNI152_T1_2mm_brain.nii.gz"

@@ -19,7 +19,7 @@ from synthetic_files import Site, write_sites
 
 import confide
 from confide.api.loopback import Loopback
-from confide.parties.messages import Proposal
+from confide.kernel.messages import Proposal
 from confide.study import load_study
 from examples import SITES, apart
 

@@ -16,14 +16,14 @@ from pathlib import Path
 from measuring import example, header, say, show
 from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
 
-from confide.methods import pipeline
-from confide.methods.direct import directly
-from confide.methods.steps import drive
+from confide.analyses import pipeline
+from confide.data.loading import load_records
+from confide.federation.direct import directly
+from confide.federation.steps import drive
+from confide.kernel.patients.parts import split
+from confide.kernel.sealing.streams import digest
+from confide.learning.scoring import logits_of
 from confide.network.local import Consortium
-from confide.queries.scoring import logits_of
-from confide.records.loading import load_records
-from confide.records.parts import split
-from confide.sealing.streams import digest
 from confide.study import parse_study
 
 # Weighted F1, accuracy and MCC of Aminifar et al. (2021).

@@ -24,16 +24,16 @@ from opacus.utils.fast_gradient_clipping_utils import DPLossFastGradientClipping
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
-from confide.models.building import build
-from confide.privacy.randomness import Randomness
-from confide.queries.base import Terms
-from confide.queries.local_training import LocalTraining
-from confide.records.balance import Balance
-from confide.records.encoding import Encoding
-from confide.records.parts import Part
-from confide.records.synthetic import synthetic_records
-from confide.records.transform import Transform
-from confide.results.predictor import Predictor
+from confide.data.encoding import Encoding
+from confide.data.synthetic import synthetic_records
+from confide.kernel.patients.parts import Part
+from confide.kernel.query import Terms
+from confide.kernel.randomness import Randomness
+from confide.learning.federating.local_training import LocalTraining
+from confide.learning.networks.building import build
+from confide.learning.predictor import Predictor
+from confide.learning.preprocessing.balance import Balance
+from confide.learning.preprocessing.transform import Transform
 from confide.study import Study, parse_study
 
 ROWS, REPEATS, STEP = 10_000, 5, 1e-3

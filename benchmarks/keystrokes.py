@@ -15,10 +15,10 @@ import numpy as np
 from measuring import EXAMPLES, header, show
 from sklearn.metrics import roc_auc_score
 
-from confide.methods.direct import fit_directly
-from confide.records.loading import load_records
-from confide.records.parts import split
-from confide.records.records import Records
+from confide.data.loading import load_records
+from confide.federation.direct import fit_directly
+from confide.kernel.patients.parts import split
+from confide.kernel.patients.records import Records
 from confide.study import Study, load_study, parse_study
 
 EXAMPLE = load_study(EXAMPLES / "keystrokes.toml")

@@ -16,8 +16,8 @@ import tenseal
 from measuring import CONFIDE, EXAMPLES, header, megabytes_in_all, process, say, show
 from usual_stack import ckks_context
 
-from confide.sealing.identity import Identity
-from confide.sealing.sums import Grid, RunKeys, SealedSum
+from confide.kernel.sealing.identity import Identity
+from confide.kernel.sealing.sums import Grid, RunKeys, SealedSum
 
 IN_PYTHON = "import sys, confide; confide.simulate(sys.argv[1], sys.argv[3:], out=sys.argv[2])"
 

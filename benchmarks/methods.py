@@ -22,14 +22,14 @@ from sklearn.metrics import roc_auc_score
 
 from confide.api.loopback import Loopback
 from confide.api.skew import DEFAULT_STRENGTH, deal
-from confide.methods.direct import fit_directly
-from confide.methods.federating import METHODS
+from confide.data.loading import load_records
+from confide.federation.direct import fit_directly
+from confide.kernel.patients.parts import pooled, split
+from confide.kernel.patients.records import Records
+from confide.kernel.randomness import Randomness
+from confide.kernel.sealing.streams import digest
+from confide.learning.federating import METHODS
 from confide.network.local import Consortium
-from confide.privacy.randomness import Randomness
-from confide.records.loading import load_records
-from confide.records.parts import pooled, split
-from confide.records.records import Records
-from confide.sealing.streams import digest
 from confide.study import Study, load_study, parse_study
 
 SEEDS = range(3)

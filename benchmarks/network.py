@@ -24,8 +24,8 @@ from stock_flower import empty_rounds
 
 import confide
 from confide.api.loopback import Loopback
-from confide.parties.watcher import Watcher
-from confide.sealing.sums import SealedSum
+from confide.federation.watcher import Watcher
+from confide.kernel.sealing.sums import SealedSum
 
 NHANES_STUDY = EXAMPLES / "nhanes.toml"
 FEATURES = [f"x{number}" for number in range(20)]

@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 from measuring import EXAMPLES, say
 
-from confide.records.loading import load_records
+from confide.data.loading import load_records
 from confide.study import load_study, parse_study
 
 ITEMS = [f"phq{at}" for at in range(9)]

@@ -25,14 +25,14 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
 import confide
-from confide.methods.direct import fit_directly
-from confide.privacy.randomness import Randomness
-from confide.queries.base import Terms
-from confide.queries.gradient import Gradient
-from confide.records.balance import Balance
-from confide.records.loading import load_records
-from confide.records.parts import Part, split
-from confide.records.stack import Stack
+from confide.data.loading import load_records
+from confide.federation.direct import fit_directly
+from confide.kernel.patients.parts import Part, split
+from confide.kernel.patients.stack import Stack
+from confide.kernel.query import Terms
+from confide.kernel.randomness import Randomness
+from confide.learning.federating.gradient import Gradient
+from confide.learning.preprocessing.balance import Balance
 from confide.study import Study, parse_study
 from confide.study.text import DEFAULT_ENCODER
 
@@ -40,7 +40,7 @@ MINI = "sentence-transformers/all-MiniLM-L6-v2"
 DOCUMENT = example("reddit")
 OURS = """
 import json, sys, numpy
-from confide.records.loading import load_records
+from confide.data.loading import load_records
 from confide.study import parse_study
 numpy.save(sys.argv[2], load_records(parse_study(json.loads(sys.argv[3])), sys.argv[1]).records.features)
 """

@@ -18,11 +18,11 @@ from measuring import example, header, say, show, spread
 from sklearn.metrics import roc_auc_score
 
 import confide
-from confide.methods.direct import fit_directly
-from confide.records.loading import load_records
-from confide.records.parts import split
-from confide.records.records import Records
-from confide.sealing.streams import digest
+from confide.data.loading import load_records
+from confide.federation.direct import fit_directly
+from confide.kernel.patients.parts import split
+from confide.kernel.patients.records import Records
+from confide.kernel.sealing.streams import digest
 from confide.study import parse_study
 
 SENSING = example("sensing")

@@ -4,8 +4,8 @@ import sys
 import time
 
 from confide.cli import main
-from confide.queries.base import Query
-from confide.queries.local_training import LocalTraining
+from confide.kernel.query import Query
+from confide.learning.federating.local_training import LocalTraining
 
 
 def slowed(answer, factor):

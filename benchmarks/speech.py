@@ -24,9 +24,9 @@ from keystrokes import auc, held_out_risks
 from measuring import EXAMPLES, header, process, say, show
 
 import confide
-from confide.records.loading import load_records
-from confide.records.speech.audio import read_audio
-from confide.records.speech.spectra import Mfccs
+from confide.data.loading import load_records
+from confide.data.speech.audio import read_audio
+from confide.data.speech.spectra import Mfccs
 from confide.study import Study, load_study, parse_study
 
 MODELS = {"resnet": "speech-spectrogram", "whisper": "speech", "cnn": "speech-mfcc"}
@@ -37,7 +37,7 @@ ROUNDS = 20
 FOLDS, SITES = 5, 2
 PEAK = """
 import sys
-from confide.records.loading import load_records
+from confide.data.loading import load_records
 from confide.study import load_study
 load_records(load_study(sys.argv[1]), sys.argv[2], outcomes=False)
 """

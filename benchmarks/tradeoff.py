@@ -28,9 +28,9 @@ from tradeoff_search import tune
 
 import confide
 from confide.api.sites import load_sites
-from confide.records.encoding import Encoding
-from confide.records.loading import load_records
-from confide.records.records import Records
+from confide.data.encoding import Encoding
+from confide.data.loading import load_records
+from confide.kernel.patients.records import Records
 from confide.study import Study, load_study
 
 EPSILONS = (0.25, 0.5, 1, 2, 4, 8)

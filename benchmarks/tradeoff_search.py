@@ -16,7 +16,7 @@ from scipy.stats import mannwhitneyu
 from torch import Tensor
 from tradeoff_peer import Round, Rows, Settings, fedavg, joined, optimizer_of, standardised
 
-from confide.privacy.accounting import noise_for
+from confide.kernel.accounting import noise_for
 
 CHOICES = {
     "hidden": (0, 0, 16),

@@ -19,14 +19,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import confide
-from confide.methods import pipeline
-from confide.methods.direct import directly
-from confide.methods.steps import drive
-from confide.records.encoding import Encoding
-from confide.records.loading import load_records
-from confide.records.parts import split
-from confide.records.records import Records
-from confide.results.result import Result
+from confide.analyses import pipeline
+from confide.analyses.result import Result
+from confide.data.encoding import Encoding
+from confide.data.loading import load_records
+from confide.federation.direct import directly
+from confide.federation.steps import drive
+from confide.kernel.patients.parts import split
+from confide.kernel.patients.records import Records
 from confide.study import Study, load_study, parse_study
 
 PATIENTS, SEEDS = 200, range(10)

@@ -18,16 +18,16 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from confide.analyses.vertical.columns import as_seen_by, columns_of, rows_by_person
+from confide.analyses.vertical.parcels import Outbox
+from confide.analyses.vertical.steps import WITHHELD, People
 from confide.api.vertical import joint_logits, saved_parts
+from confide.data.encoding import Encoding
+from confide.data.loading import load_records
+from confide.kernel.messages import Note, Reply, Signed
+from confide.kernel.patients.records import Records
+from confide.kernel.sealing.streams import digest
 from confide.network.local import Consortium
-from confide.parties.messages import Note, Reply, Signed
-from confide.parties.vertical.parcels import Outbox
-from confide.parties.vertical.steps import WITHHELD, People
-from confide.records.encoding import Encoding
-from confide.records.loading import load_records
-from confide.records.records import Records
-from confide.records.vertical import as_seen_by, columns_of, rows_by_person
-from confide.sealing.streams import digest
 from confide.study import Study, load_study, parse_study
 
 SETTINGS = ("clinic", 2.0), ("registry", 2.0), ("clinic", 1.0)

@@ -13,7 +13,7 @@ import torch
 from support import cohorts
 
 import confide
-from confide.parties.watcher import Watcher
+from confide.federation.watcher import Watcher
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 

@@ -12,10 +12,10 @@ from support import cohorts
 import confide
 from confide.api.skew import SKEWS, deal
 from confide.cli import main
+from confide.data.loading import load_records
 from confide.errors import ConfideError
+from confide.kernel.randomness import Randomness
 from confide.network.local import Consortium
-from confide.privacy.randomness import Randomness
-from confide.records.loading import load_records
 
 STUDY = cohorts.study()
 RECORDS = load_records(STUDY, cohorts.cohort(2000, visits=2)).records

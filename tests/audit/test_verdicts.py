@@ -12,16 +12,16 @@ from support import cohorts
 from support.faults import CLAIM, FAULTS, TASK_TABLES, less_noise, method_study, task_study
 
 import confide
+from confide.analyses.pipeline import TASKS, schedule_of
+from confide.analyses.select.code_sums import CodeSums
+from confide.analyses.vertical import outcomes
 from confide.auditing import sums
 from confide.cli import main
-from confide.methods.federating import METHODS
-from confide.methods.pipeline import TASKS, schedule_of
-from confide.parties.ledger import Ledger
+from confide.kernel.ledger import Ledger
+from confide.kernel.query import Query
+from confide.kernel.response import MISSING
+from confide.learning.federating import METHODS
 from confide.parties.site import Site
-from confide.parties.vertical import outcomes
-from confide.privacy.response import MISSING
-from confide.queries.base import Query
-from confide.queries.selection import CodeSums
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NO_TEST_PART = {"patient": "id", "split": [0.8, 0.2, 0]}
@@ -133,7 +133,7 @@ def test_randomised_response_is_measured_and_the_rest_of_a_vertical_study_is_lis
     found = confide.audit(task_study("vertical"), seed=0)
     assert found["verdict"] == "incomplete"
     assert 0.9 < found["lower_bound"] < 1
-    monkeypatch.setattr("confide.parties.vertical.steps.false_chance", lambda epsilon: 0.18)
+    monkeypatch.setattr("confide.analyses.vertical.steps.false_chance", lambda epsilon: 0.18)
     assert confide.audit(task_study("vertical"), seed=0)["at_fault"] == ["people"]
 
 

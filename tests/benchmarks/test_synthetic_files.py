@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from confide.records.loading import load_records
+from confide.data.loading import load_records
 from confide.study import load_study
 
 ROOT = Path(__file__).parents[2]

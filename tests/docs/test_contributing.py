@@ -8,8 +8,8 @@ import pytest
 from docs.pages import spans
 from docs.reader import Reader
 
-from confide.methods.federating import METHODS
-from confide.models import MODELS
+from confide.learning.federating import METHODS
+from confide.learning.networks import MODELS
 
 PAGE = "CONTRIBUTING.md"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 ROOT = Path(__file__).parents[2]
-CORE = ("parties/gate.py", "queries/**/*.py", "privacy/**/*.py", "sealing/**/*.py")
+CORE = ("kernel/gate.py", "queries/**/*.py", "privacy/**/*.py", "sealing/**/*.py")
 PLAIN_SIMULATION = """
 import sys, confide
 study = {
@@ -34,6 +34,6 @@ def test_a_plain_simulation_imports_no_other_reader_and_no_partys_home(tmp_path)
     pl.DataFrame({"age": range(300), "ill": [0, 1] * 150}).write_csv(table := tmp_path / "people.csv")
     imported = subprocess.check_output([sys.executable, "-c", PLAIN_SIMULATION, table], text=True).split()
     readers = ("actigraphy", "arrays", "brain", "clinical", "speech", "text", "windows.diary")
-    unneeded = {*(f"confide.records.{name}" for name in readers), "confide.parties.home"}
-    assert "confide.records.tables.delimited" in imported
+    unneeded = {*(f"confide.data.{name}" for name in readers), "confide.parties.home"}
+    assert "confide.data.tables.delimited" in imported
     assert not unneeded.intersection(imported)

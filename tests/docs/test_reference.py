@@ -11,12 +11,12 @@ import pytest
 from docs.pages import PAGES, ROOT, blocks, inline, spans, tokens
 
 import confide
+from confide.analyses.pipeline import TASKS
 from confide.cli import build_parser
-from confide.methods.federating import METHODS
-from confide.methods.pipeline import TASKS
-from confide.models import MODELS
-from confide.parties.policy import Policy
-from confide.records.tables.mapping import MappingFile
+from confide.data.tables.mapping import MappingFile
+from confide.kernel.policy import Policy
+from confide.learning.federating import METHODS
+from confide.learning.networks import MODELS
 from confide.study import Study
 from confide.study.instruments import INSTRUMENTS
 from confide.study.kinds import KINDS

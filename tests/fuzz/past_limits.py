@@ -16,9 +16,9 @@ from support import cohorts
 
 import confide
 from confide.api.site_settings import read_identifiers
+from confide.kernel.messages import MAX_MESSAGE_BYTES, REASONS, Note, Reply
+from confide.kernel.sealing.identity import Identity, Roster
 from confide.parties.home import read_roster, roster_document
-from confide.parties.messages import MAX_MESSAGE_BYTES, REASONS, Note, Reply
-from confide.sealing.identity import Identity, Roster
 
 # Beyond what the imports take. Without their limits, most of these inputs need many times as much of one.
 ROOM_BYTES, CPU_SECONDS = 2 * 2**30, 60

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from parties.world import HandWritten
 
-from confide.parties import messages
+from confide.kernel import messages
+from confide.kernel.messages import REASONS, Delivery, Harvest, Job, Offer, Private, Signed
 from confide.parties.courier import Courier
 from confide.parties.hub import Hub
-from confide.parties.messages import REASONS, Delivery, Harvest, Job, Offer, Private, Signed
 from confide.parties.receipt_box import ReceiptBox
 from confide.values import pack, unpack
 

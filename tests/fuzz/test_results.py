@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from support import cohorts
 
 import confide
+from confide.analyses.result import FILES, Result
 from confide.cli import main
-from confide.results.result import FILES, Result
 
 STUDY = cohorts.study(training={"rounds": 2}, model={"hidden": [3]}, report={"subgroups": "ward"})
 PEOPLE = cohorts.cohort(5)

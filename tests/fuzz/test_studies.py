@@ -13,7 +13,7 @@ from support import cohorts
 
 import confide
 from confide.cli import main
-from confide.parties.messages import Proposal
+from confide.kernel.messages import Proposal
 from confide.study import load_study
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.toml"))

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from support import bounds, cohorts
 
 import confide
-from confide.methods.direct import directly
-from confide.methods.steps import drive
-from confide.methods.tasks.baseline import DESCRIBE
-from confide.queries.baseline import GroupSums, Histograms
-from confide.results.statistics.table import QUANTILES, hidden_columns, suppressed, with_all
+from confide.analyses.describe.analysis import DESCRIBE
+from confide.analyses.describe.queries import GroupSums, Histograms
+from confide.analyses.describe.table import QUANTILES, hidden_columns, suppressed, with_all
+from confide.federation.direct import directly
+from confide.federation.steps import drive
 
 SCORE = {"worry": {"column": "worry", "kind": "score", "range": [0, 21]}}
 BANDS = {"band": {"column": "worry", "kind": "bands", "bands": [5, 10]}}

@@ -15,21 +15,21 @@ from support.bounds import SEEDS
 from support.cohorts import ANY_GROUP, EXACT, TWO_OUTCOMES, cohort, parts
 
 import confide
+from confide.analyses import pipeline
+from confide.analyses.analysis import Task
+from confide.analyses.describe.queries import Histograms
+from confide.analyses.result import Result
+from confide.data.encoding import Encoding
 from confide.errors import ConfideError
-from confide.methods import pipeline
-from confide.methods.direct import directly, fit_directly
-from confide.methods.preparation import prepare
-from confide.methods.steps import Ask, drive
-from confide.methods.task import Task
-from confide.models.forest import descend
-from confide.queries.baseline import Histograms
-from confide.queries.moments import SecondMoment
-from confide.queries.tally import Tally
-from confide.records.encoding import Encoding
-from confide.records.transform import Transform
-from confide.results.disclosure import hidden, hidden_patterns, small, who_learns_what
-from confide.results.report.rendering import render
-from confide.results.result import Result
+from confide.federation.direct import directly, fit_directly
+from confide.federation.disclosure import hidden, hidden_patterns, small, who_learns_what
+from confide.federation.steps import Ask, drive
+from confide.learning.evaluation.tally import Tally
+from confide.learning.networks.forest import descend
+from confide.learning.preprocessing.moments import SecondMoment
+from confide.learning.preprocessing.preparation import prepare
+from confide.learning.preprocessing.transform import Transform
+from confide.report.rendering import render
 
 ALL_TRAIN = {"patient": "id", "split": [1, 0, 0]}
 FEATURES = cohorts.DOCUMENT["features"] | {"ward": {"levels": ["a", "b", "c", "rare"]}}

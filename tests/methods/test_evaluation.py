@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from support import scoring
 from support.bounds import SEEDS, hostile_predictor
 
-from confide.methods import evaluation
-from confide.methods.steps import Total, drive
-from confide.records.parts import pooled
-from confide.results.report.rendering import render
+from confide.federation.steps import Total, drive
+from confide.kernel.patients.parts import pooled
+from confide.learning.evaluation import evaluating
+from confide.report.rendering import render
 
 BINNED = {"auc": 1e-3, "average_precision": 2e-3, "calibration_slope": 5e-3}
 
@@ -128,7 +128,7 @@ def test_a_site_that_drops_out_leaves_the_figures_true(lost_at):
             return Total(np.zeros(ask.query.size(study)), math.inf, ())
         return (remaining if any(lost) else everyone)(ask)
 
-    outcome = drive(evaluation.evaluate(plan, model), answer)["outcomes"]["ill"]
+    outcome = drive(evaluating.evaluate(plan, model), answer)["outcomes"]["ill"]
     assert list(outcome["sites"]) == ["0", "1"]
     truth = scoring.oracle(model, pooled(sites))
     assert outcome["auc"] == pytest.approx(truth["auc"], abs=0.02)

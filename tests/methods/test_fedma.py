@@ -13,14 +13,14 @@ from support.bounds import SEEDS
 from torch import nn
 
 import confide
-from confide.methods import fitting
-from confide.methods.direct import directly
-from confide.methods.federating import fedma
-from confide.methods.federating.matching import GAMMA, gains, match
-from confide.methods.steps import drive
-from confide.models import MODELS
-from confide.models.building import build
-from confide.models.tabular import Logistic
+from confide.federation.direct import directly
+from confide.federation.steps import drive
+from confide.learning import fitting
+from confide.learning.federating import fedma
+from confide.learning.federating.matching import GAMMA, gains, match
+from confide.learning.networks import MODELS
+from confide.learning.networks.building import build
+from confide.learning.networks.tabular import Logistic
 
 
 class Convolutional(Logistic):

@@ -9,15 +9,15 @@ from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
 import confide
+from confide.analyses.pipeline import schedule_of
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.methods import fitting
-from confide.methods.direct import directly, fit_directly
-from confide.methods.pipeline import schedule_of
-from confide.methods.steps import drive
-from confide.models.forest import Forest
+from confide.federation.direct import directly, fit_directly
+from confide.federation.steps import drive
+from confide.learning import fitting
+from confide.learning.forests.nodes import NodeCounts
+from confide.learning.networks.forest import Forest
 from confide.network.local import Consortium
-from confide.queries.nodes import NodeCounts
-from confide.records.loading import load_records
 from tests.support.bounds import SEEDS, hostile_part, hostile_predictor, hostile_transform, moved
 from tests.support.cohorts import EXACT, TWO_OUTCOMES, cohort, parts, sites, study
 

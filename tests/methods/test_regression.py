@@ -12,14 +12,14 @@ from scipy.special import expit
 from support import bounds, cohorts
 
 import confide
+from confide.analyses import pipeline
+from confide.analyses.regress.estimates import random_effects
+from confide.analyses.regress.queries import NewtonSums, ScoreSpread
 from confide.cli import main
 from confide.errors import ConfideError
-from confide.methods import pipeline
-from confide.methods.direct import directly
-from confide.methods.steps import drive
-from confide.queries.regression import NewtonSums, ScoreSpread
-from confide.records.parts import Part
-from confide.results.statistics.estimates import random_effects
+from confide.federation.direct import directly
+from confide.federation.steps import drive
+from confide.kernel.patients.parts import Part
 
 OUTCOMES = {
     "ill": {"column": "ill", "positive": [1]},

@@ -9,13 +9,13 @@ import pytest
 from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef, roc_auc_score
 
 import confide
+from confide.analyses import pipeline
+from confide.analyses.pipeline import privacy_figures, schedule_of
 from confide.cli import main
 from confide.errors import ConfideError
-from confide.methods import pipeline
-from confide.methods.direct import directly, fit_directly
-from confide.methods.pipeline import privacy_figures, schedule_of
-from confide.methods.steps import drive
-from confide.queries.tally import Tally
+from confide.federation.direct import directly, fit_directly
+from confide.federation.steps import drive
+from confide.learning.evaluation.tally import Tally
 from tests.support.bounds import hostile_part, hostile_predictor
 from tests.support.cohorts import ANY_GROUP, EXACT, cohort, parts, sites, study
 
@@ -99,7 +99,7 @@ def test_a_patients_fold_ignores_the_other_patients():
 
 
 def test_a_row_is_scored_by_its_folds_model_whoever_else_is_there():
-    from confide.queries.scoring import logits_of
+    from confide.learning.scoring import logits_of
 
     random, planned = np.random.default_rng(0), study(cross_validation={"folds": 3})
     part = hostile_part(planned, random, 12)

@@ -13,12 +13,12 @@ from scipy.special import expit
 from support import bounds, cohorts
 
 import confide
+from confide.analyses.select.code_sums import CodeSums
+from confide.analyses.select.ranking import Importance, JointFit, Trial
 from confide.cli import main
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.queries.ranking import Importance, JointFit, Trial
-from confide.queries.selection import CodeSums
-from confide.records.loading import load_records
-from confide.records.stack import Stack, set_bits
+from confide.kernel.patients.stack import Stack, set_bits
 from confide.study import load_study
 
 EXAMPLE = Path(__file__).parents[2] / "examples/omop-selection.toml"

@@ -6,15 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import cohorts
 
-from confide.methods import scaling
-from confide.methods.direct import directly
-from confide.methods.federating.relevance import Relevance
-from confide.methods.preparation import prepare
-from confide.methods.start import starting_point
-from confide.methods.steps import drive
-from confide.methods.totals import MomentSums
-from confide.queries.moments import Moments
-from confide.records.encoding import Encoding
+from confide.data.encoding import Encoding
+from confide.federation.direct import directly
+from confide.federation.steps import drive
+from confide.learning.federating.relevance import Relevance
+from confide.learning.federating.start import starting_point
+from confide.learning.preprocessing import scaling
+from confide.learning.preprocessing.moments import Moments
+from confide.learning.preprocessing.preparation import prepare
+from confide.learning.totals import MomentSums
 
 STUDY = cohorts.study()
 

@@ -9,9 +9,9 @@ from support import cohorts
 
 import confide
 from confide.cli import main
-from confide.methods.scopes import alone
-from confide.methods.steps import Ask, Total, drive
-from confide.queries.census import Census
+from confide.federation.census import Census
+from confide.federation.scopes import alone
+from confide.federation.steps import Ask, Total, drive
 
 VALIDATION = cohorts.DOCUMENT | {"name": "elsewhere", "task": "validate"}
 FEATURES = cohorts.DOCUMENT["features"]

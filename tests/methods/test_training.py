@@ -9,16 +9,16 @@ from sklearn.metrics import roc_auc_score
 from support import cohorts
 
 import confide
-from confide.methods.direct import directly, fit_directly
-from confide.methods.preparation import prepare
-from confide.methods.rounds import Rounds
-from confide.methods.start import starting_point
-from confide.methods.steps import Total, drive
-from confide.methods.totals import Count
+from confide.data.loading import load_records
+from confide.federation.direct import directly, fit_directly
+from confide.federation.steps import Total, drive
+from confide.kernel.patients.parts import PARTS, pooled, split
+from confide.learning.federating.rounds import Rounds
+from confide.learning.federating.start import starting_point
+from confide.learning.federating.validation import LOSS_CAP
+from confide.learning.preprocessing.preparation import prepare
+from confide.learning.totals import Count
 from confide.network.local import Consortium
-from confide.queries.validation import LOSS_CAP
-from confide.records.loading import load_records
-from confide.records.parts import PARTS, pooled, split
 
 NEW = cohorts.cohort(5000, seed=99)
 BEST_AUC = roc_auc_score(NEW["ill"], NEW["risk"])

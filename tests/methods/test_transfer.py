@@ -9,14 +9,14 @@ from sklearn.metrics import roc_auc_score
 from support import cohorts
 
 import confide
+from confide.analyses.result import Result
+from confide.analyses.transfer.inheritance import Inheritance
+from confide.data.encoding import Encoding
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.methods.direct import fit_directly
-from confide.methods.tasks.inheritance import Inheritance
-from confide.models.building import build, trainable
-from confide.records.encoding import Encoding
-from confide.records.loading import load_records
-from confide.records.transform import Transform
-from confide.results.result import Result
+from confide.federation.direct import fit_directly
+from confide.learning.networks.building import build, trainable
+from confide.learning.preprocessing.transform import Transform
 
 WIDE = {"range": [-4, 4]}
 SOURCE = dict.fromkeys("abcdefg", WIDE) | {"ward": {"levels": ["x", "y", "z"]}}

@@ -13,19 +13,19 @@ from support import cohorts
 from support.bounds import SEEDS
 
 import confide
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.methods.adam import SQUARES_MEMORY
-from confide.methods.direct import directly, fit_directly
-from confide.methods.federating import METHODS, fedadam, method_of
-from confide.methods.federating.local import LocalEpochs
-from confide.methods.federating.robust import trimmed_mean
-from confide.methods.preparation import prepare
-from confide.methods.rounds import Rounds
-from confide.methods.start import starting_point
-from confide.methods.steps import Total, drive
-from confide.methods.totals import Count
-from confide.privacy.randomness import Randomness
-from confide.records.loading import load_records
+from confide.federation.direct import directly, fit_directly
+from confide.federation.steps import Total, drive
+from confide.kernel.randomness import Randomness
+from confide.learning.federating import METHODS, fedadam, method_of
+from confide.learning.federating.adam import SQUARES_MEMORY
+from confide.learning.federating.local import LocalEpochs
+from confide.learning.federating.robust import trimmed_mean
+from confide.learning.federating.rounds import Rounds
+from confide.learning.federating.start import starting_point
+from confide.learning.preprocessing.preparation import prepare
+from confide.learning.totals import Count
 
 NEW = cohorts.cohort(4000, seed=99)
 BEST_AUC = roc_auc_score(NEW["ill"], NEW["risk"])

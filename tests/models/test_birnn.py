@@ -9,16 +9,16 @@ from sklearn.metrics import roc_auc_score
 from support.bounds import SEEDS, hostile_part, hostile_predictor, moved
 
 import confide
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.methods.direct import fit_directly
-from confide.models.building import build
-from confide.privacy.clipping import Engine
-from confide.queries.agreement import Patterns
-from confide.queries.gradient import Gradient
-from confide.records.balance import Balance
-from confide.records.loading import load_records
-from confide.records.parts import split
-from confide.records.windows.scaling import daily_scaling
+from confide.federation.direct import fit_directly
+from confide.kernel.clipping.engine import Engine
+from confide.kernel.patients.parts import split
+from confide.learning.evaluation.agreement import Patterns
+from confide.learning.federating.gradient import Gradient
+from confide.learning.networks.building import build
+from confide.learning.networks.daily_scaling import daily_scaling
+from confide.learning.preprocessing.balance import Balance
 from confide.study import parse_study
 
 EXAMPLE = tomllib.loads(Path("examples/sensing.toml").read_text())

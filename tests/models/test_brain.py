@@ -11,14 +11,14 @@ from support import bounds, brains, cohorts
 from torch.nn import functional
 
 import confide
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.methods.direct import fit_directly
-from confide.models.building import build
-from confide.privacy.clipping import Batch, Engine
-from confide.queries.gradient import Gradient
-from confide.records.balance import Balance
-from confide.records.loading import load_records
-from confide.records.parts import split
+from confide.federation.direct import fit_directly
+from confide.kernel.clipping.engine import Batch, Engine
+from confide.kernel.patients.parts import split
+from confide.learning.federating.gradient import Gradient
+from confide.learning.networks.building import build
+from confide.learning.preprocessing.balance import Balance
 
 ALL_TRAIN = {"patient": "id", "split": [1, 0, 0]}
 

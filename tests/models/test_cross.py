@@ -9,14 +9,14 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 from support import bounds, cohorts
 
-from confide.methods.direct import fit_directly
-from confide.models.building import build
-from confide.models.cross import Cross
-from confide.privacy.blocks import Forward
-from confide.privacy.randomness import Randomness
-from confide.queries.gradient import Gradient
-from confide.records.balance import Balance
-from confide.results.result import Result
+from confide.analyses.result import Result
+from confide.federation.direct import fit_directly
+from confide.kernel.clipping.blocks import Forward
+from confide.kernel.randomness import Randomness
+from confide.learning.federating.gradient import Gradient
+from confide.learning.networks.building import build
+from confide.learning.networks.cross import Cross
+from confide.learning.preprocessing.balance import Balance
 
 DCN = {"kind": "dcn"}
 

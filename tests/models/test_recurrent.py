@@ -6,10 +6,10 @@ from opacus import GradSampleModule
 from opacus.layers import DPGRU, DPLSTM
 from torch import nn
 
-from confide.models.recurrent import Recurrent
-from confide.privacy.blocks import Forward
-from confide.privacy.clipping import Batch, Engine
-from confide.results.export.network import network_of
+from confide.export.network import network_of
+from confide.kernel.clipping.blocks import Forward
+from confide.kernel.clipping.engine import Batch, Engine
+from confide.learning.networks.recurrent import Recurrent
 
 STEPS, INPUTS, WIDTH, CLIP = 6, 3, 5, 0.4
 # Where each of our gates stands among torch's.

@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from confide.records.pretrained.resnet import FrozenBatchNorm, ResNet18
+from confide.data.pretrained.resnet import FrozenBatchNorm, ResNet18
 
 
 def test_the_full_width_has_timms_weights_and_names():

@@ -9,14 +9,14 @@ from sklearn.metrics import roc_auc_score
 from support import bounds, cohorts, sensors
 
 import confide
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.methods.direct import fit_directly
-from confide.models.building import build
-from confide.privacy.randomness import Randomness
-from confide.queries.gradient import Gradient
-from confide.records.balance import Balance
-from confide.records.loading import load_records
-from confide.records.parts import split
+from confide.federation.direct import fit_directly
+from confide.kernel.patients.parts import split
+from confide.kernel.randomness import Randomness
+from confide.learning.federating.gradient import Gradient
+from confide.learning.networks.building import build
+from confide.learning.preprocessing.balance import Balance
 
 FUSIONS = ("fc", "factorisation", "multiview")
 

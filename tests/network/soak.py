@@ -14,7 +14,7 @@ from network.processes import logged, start_lead, until
 from parties.world import allow, write_study
 
 import confide
-from confide.results.result import FILES
+from confide.analyses.result import FILES
 
 # Batches hold a whole site, since a smaller sampling rate would follow a noisy count, and differ between runs.
 LOCAL = {"rounds": 4, "batch_size": 10_000}

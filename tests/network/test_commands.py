@@ -8,7 +8,7 @@ from parties.world import charged_once
 import confide
 from confide.cli import main
 from confide.errors import ConfideError
-from confide.parties.watcher import Watcher
+from confide.federation.watcher import Watcher
 
 
 def test_the_lead_waits_for_the_stewards_and_says_so(consortium, study):

@@ -8,15 +8,15 @@ from network.processes import finishes_charged_once, logged, run_through_kills, 
 from parties.world import write_study
 
 import confide
-from confide.parties.watcher import Watcher
+from confide.federation.watcher import Watcher
 
 
 def test_sites_killed_at_each_point_of_a_release_are_charged_once(consortium, study):
     crashes = {
-        "ash": ["confide.parties.ledger:Ledger.charge after 4"],
-        "birch": ["confide.parties.ledger:Ledger.store before 4", "confide.parties.site:Site.close before 1"],
+        "ash": ["confide.kernel.ledger:Ledger.charge after 4"],
+        "birch": ["confide.kernel.ledger:Ledger.store before 4", "confide.parties.site:Site.close before 1"],
         "cedar": [
-            "confide.parties.ledger:Ledger.store after 4",
+            "confide.kernel.ledger:Ledger.store after 4",
             "confide.network.flower.node:Node.push before 3",
         ],
     }
@@ -31,7 +31,7 @@ def test_a_hub_killed_at_each_point_of_a_job_loses_nothing(consortium, study):
 def test_a_lead_killed_at_each_point_of_a_request_resumes(consortium, study):
     points = [
         "confide.network.flower.node:Node.push after 6",
-        "confide.sealing.sums:SealedSum.open after 4",
+        "confide.kernel.sealing.sums:SealedSum.open after 4",
         "shutil.move after 1",
         "confide.parties.lead:Lead.deliver before 1",
     ]

@@ -14,11 +14,11 @@ from flwr.supercore.primitives.asymmetric import bytes_to_private_key, sign_mess
 from network.processes import logged
 
 from confide.errors import ConfideError
+from confide.kernel.messages import Harvest, Job
 from confide.network.credentials import node_key
 from confide.network.flower import wire
 from confide.network.flower.node import Client, LeadLink, Node
 from confide.parties.home import Home
-from confide.parties.messages import Harvest, Job
 
 
 def post(consortium, path, body=b"", *, party=None, signer=None, length=None, ahead=0):

@@ -9,10 +9,10 @@ from flwr.proto.node_pb2 import Node
 from flwr.superlink.servicer.fleet import fleet_handlers
 from parties.world import World
 
+from confide.kernel.messages import Harvest, Job
 from confide.network.flower import wire
 from confide.network.flower.relay import Relay
 from confide.network.flower.superlink import SuperLink
-from confide.parties.messages import Harvest, Job
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from opacus.accountants import RDPAccountant
 
-from confide.privacy import accounting
-from confide.privacy.accounting import Cap
+from confide.kernel import accounting
+from confide.kernel.accounting import Cap
 
 RELEASES = st.tuples(st.floats(0.6, 30), st.sampled_from([1.0, 0.2, 0.01]), st.integers(1, 300))
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from parties.world import HandWritten, World, allow
 
 from confide.errors import ConfideError
-from confide.parties.cohorts import Cohort, safe_records
-from confide.records.records import Records
+from confide.kernel.cohorts import Cohort, safe_records
+from confide.kernel.patients.records import Records
 from confide.study import load_study, parse_study
 
 INF = float("inf")

@@ -12,17 +12,17 @@ from support import neighbours
 from support.lies import lies, unwalked, values_in
 from support.neighbours import PAIRS, honest_ask, study_named
 
-import confide.parties.vertical
-from confide.methods.pipeline import schedule_of
-from confide.methods.schedule import Schedule
-from confide.parties.greeting import Greeting
-from confide.parties.messages import Delivery, Offer, Private, Receipts, Refusal, Request, Signed
-from confide.queries.gradient import Gradient
-from confide.queries.local_training import LocalTraining
-from confide.results.result import Result
-from confide.sealing import ckks
-from confide.sealing.streams import digest
-from confide.sealing.sums import SealedSum
+import confide.analyses.vertical
+from confide.analyses.pipeline import schedule_of
+from confide.analyses.result import Result
+from confide.kernel.greeting import Greeting
+from confide.kernel.messages import Delivery, Offer, Private, Receipts, Refusal, Request, Signed
+from confide.kernel.schedule import Schedule
+from confide.kernel.sealing import ckks
+from confide.kernel.sealing.streams import digest
+from confide.kernel.sealing.sums import SealedSum
+from confide.learning.federating.gradient import Gradient
+from confide.learning.federating.local_training import LocalTraining
 from confide.values import pack
 
 KINDS = ("offer", "request", "vertical", "delivery", "note")
@@ -188,7 +188,7 @@ def test_no_offer_is_taken_but_the_approved_one_with_keys_that_work():
 
 
 def test_no_value_in_a_delivery_shows_how_the_personal_layers_went(monkeypatch):
-    monkeypatch.setattr("confide.methods.personal._STEPS", 10)
+    monkeypatch.setattr("confide.learning.personalising._STEPS", 10)
     twins, delivery = a_delivery()
     assert twins.alike(twins.letter("delivery", delivery.to_bytes()))["nobody"].state == ["finished"]
     for lie in lies(delivery):
@@ -207,7 +207,7 @@ def test_every_field_of_every_message_is_walked():
         a_delivery()[1],
     )
     # Those of a vertical study are walked beside its other tests.
-    kinds = values_in(confide.parties) - values_in(confide.parties.vertical)
+    kinds = values_in(confide.parties) - values_in(confide.analyses.vertical)
     assert unwalked([kind for kind in kinds if kind.__name__ not in NOT_READ_BY_A_SITE], examples) == []
 
 

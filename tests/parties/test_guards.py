@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from parties.world import HandWritten, World, charged_once
 
 import confide
+from confide.analyses.result import Result
 from confide.errors import ConfideError, RunError
-from confide.parties import messages
-from confide.parties.messages import Signed
-from confide.results.result import Result
-from confide.sealing.identity import Identity
-from confide.sealing.sums import RunKeys
+from confide.kernel import messages
+from confide.kernel.messages import Signed
+from confide.kernel.sealing.identity import Identity
+from confide.kernel.sealing.sums import RunKeys
 from confide.values import pack, unpack
 
 INF = float("inf")
@@ -265,7 +265,7 @@ def test_balancing_changes_neither_the_sampling_rate_nor_the_cost(tmp_path):
 def test_a_delivered_model_of_another_study_is_never_built(world, lead, monkeypatch):
     """No limit on size has been checked for it, so building it could take all the site's memory."""
     built, study = [], json.loads(lead.proposal.document) | {"model": {"kind": "forest", "depth": 64}}
-    monkeypatch.setattr("confide.results.result.build", lambda *arguments: built.append(arguments))
+    monkeypatch.setattr("confide.analyses.result.build", lambda *arguments: built.append(arguments))
     files = Result(lead.proposal.study, None, {}).files()
     transform = {"centre": [0] * 4, "scale": [1] * 4, "limit": 2.0}
     model = json.loads(files["model.json"]) | {"study": study, "preprocessing": transform, "capacity": 1.0}

@@ -9,7 +9,7 @@ from parties.world import HandWritten
 
 import confide
 from confide.errors import ConfideError
-from confide.privacy import accounting
+from confide.kernel import accounting
 
 
 def edit_ledger(world, statement):

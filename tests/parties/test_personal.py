@@ -13,13 +13,13 @@ from support import bounds, cohorts, sensors
 
 import confide
 from confide.cli import main
+from confide.data.synthetic import synthetic_records
 from confide.errors import ConfideError
-from confide.methods import personal
+from confide.kernel.messages import Note, Reply
+from confide.kernel.patients.parts import split
+from confide.kernel.randomness import Randomness
+from confide.learning import personalising
 from confide.parties import site as site_module
-from confide.parties.messages import Note, Reply
-from confide.privacy.randomness import Randomness
-from confide.records.parts import split
-from confide.records.synthetic import synthetic_records
 
 PERSONAL = {"rounds": 5, "personal": "last"}
 
@@ -62,7 +62,7 @@ def test_a_site_that_differs_gains_from_its_own_layers_and_a_tiny_one_keeps_the_
 
 @pytest.mark.parametrize(("layers", "changed"), [("last", {"output"}), (["first"], {"first"})])
 def test_only_the_chosen_layers_change_and_a_seed_repeats_them(layers, changed, monkeypatch):
-    monkeypatch.setattr(personal, "_STEPS", 20)
+    monkeypatch.setattr(personalising, "_STEPS", 20)
     study = sensors.motion_study(
         features={"wrist": {"kind": "motion", "seconds": 0.2}}, training={"personal": layers}
     )
@@ -70,7 +70,9 @@ def test_only_the_chosen_layers_change_and_a_seed_repeats_them(layers, changed, 
     shared = bounds.hostile_predictor(study, np.random.default_rng(0))
     weights = np.random.default_rng(0).normal(0, 0.1, len(shared.weights)).astype(np.float32)
     shared = shared.but(weights=weights, slope=np.ones(1), offset=np.ones(1))
-    own, again = (personal.personalise("ash", shared, parts, Randomness(bytes(32))).predictor for _ in "ab")
+    own, again = (
+        personalising.personalise("ash", shared, parts, Randomness(bytes(32))).predictor for _ in "ab"
+    )
     assert np.array_equal(own.weights, again.weights)
     before, after = (model.module(study).state_dict() for model in (shared, own))
     moved = {name.removesuffix(".bias") for name in before if not before[name].equal(after[name])}

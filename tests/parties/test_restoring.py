@@ -12,8 +12,8 @@ from parties.world import HandWritten, Killed, World, allow, charged_once
 
 import confide
 from confide.errors import ConfideError, RunError
+from confide.kernel.greeting import Greeting
 from confide.parties import site as site_module
-from confide.parties.greeting import Greeting
 from confide.parties.receipt_box import ReceiptBox
 
 

@@ -6,11 +6,11 @@ from parties.world import SITES, Killed, World, charged_once
 
 import confide
 from confide.errors import RunError
+from confide.federation.watcher import Watcher
+from confide.kernel.messages import Harvest, Job
+from confide.kernel.sealing.sums import SealedSum
 from confide.parties.courier import Hopeless
 from confide.parties.hub import Hub
-from confide.parties.messages import Harvest, Job
-from confide.parties.watcher import Watcher
-from confide.sealing.sums import SealedSum
 from confide.values import unpack
 
 

@@ -3,12 +3,12 @@
 import pytest
 from parties.world import SITES, HandWritten, Killed, World, charged_once
 
+from confide.analyses.pipeline import schedule_of
 from confide.errors import ConfideError
-from confide.methods.pipeline import schedule_of
+from confide.kernel.messages import Harvest, Job
 from confide.parties import courier
 from confide.parties.courier import Hopeless
 from confide.parties.hub import Hub
-from confide.parties.messages import Harvest, Job
 from confide.study import load_study
 
 FIVE = (*SITES, "douglas", "elm")

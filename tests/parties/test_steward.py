@@ -8,11 +8,11 @@ import pytest
 from parties.world import HandWritten, World, write_sites
 
 import confide
+from confide.analyses.pipeline import schedule_of
 from confide.cli import main
 from confide.errors import ConfideError
-from confide.methods.pipeline import schedule_of
+from confide.federation.census import Census
 from confide.parties import site as site_module
-from confide.queries.census import Census
 from confide.study import load_study
 
 

@@ -5,13 +5,14 @@ from dataclasses import replace
 import pytest
 from parties.world import HandWritten, Killed
 
+from confide.analyses.pipeline import schedule_of
 from confide.errors import RunError
-from confide.methods.pipeline import schedule_of
-from confide.methods.schedule import Schedule
-from confide.parties import disk_vault, gate, greeting, messages
+from confide.kernel import gate, greeting, messages
+from confide.kernel.messages import Harvest
+from confide.kernel.query import Query
+from confide.kernel.schedule import Schedule
+from confide.parties import disk_vault
 from confide.parties import site as site_module
-from confide.parties.messages import Harvest
-from confide.queries.base import Query
 from confide.version import VERSION
 
 

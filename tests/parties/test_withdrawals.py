@@ -9,7 +9,7 @@ from vertical import linked
 
 import confide
 from confide.errors import ConfideError
-from confide.queries.census import Census
+from confide.federation.census import Census
 
 INF = float("inf")
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from support.neighbours import SPLIT_KEY, record_sets
 
+from confide.kernel.ledger import Ledger
+from confide.kernel.messages import Note, Offer, Private, Reply, Signed
+from confide.kernel.randomness import Randomness
+from confide.kernel.sealing.sums import RunKeys
 from confide.network.local import Consortium
-from confide.parties.ledger import Ledger
-from confide.parties.messages import Note, Offer, Private, Reply, Signed
-from confide.privacy.randomness import Randomness
-from confide.sealing.sums import RunKeys
 
 RUN = b"r" * 16
 

@@ -5,15 +5,15 @@ import polars as pl
 import tomli_w
 
 import confide
+from confide.analyses.pipeline import schedule_of
 from confide.api.loopback import Loopback
-from confide.methods.pipeline import schedule_of
+from confide.federation.census import Census
+from confide.kernel.messages import Note, Offer, Private, Proposal, Reply, Request, Signed
+from confide.kernel.sealing.sums import RunKeys
 from confide.parties.hub import Hub
 from confide.parties.journal import Journal
 from confide.parties.lead import Lead
-from confide.parties.messages import Note, Offer, Private, Proposal, Reply, Request, Signed
 from confide.parties.receipt_box import RECEIPTS_FILE, ReceiptBox
-from confide.queries.census import Census
-from confide.sealing.sums import RunKeys
 from confide.study import load_study
 
 SITES = ("ash", "birch", "cedar")

@@ -7,9 +7,9 @@ from opacus.accountants import PRVAccountant, RDPAccountant
 from scipy import stats
 from support import cohorts
 
-from confide.methods.pipeline import schedule_of
-from confide.privacy import accounting
-from confide.privacy.randomness import Randomness
+from confide.analyses.pipeline import schedule_of
+from confide.kernel import accounting
+from confide.kernel.randomness import Randomness
 
 
 def by_opacus(accountant, history, **options):

@@ -9,12 +9,12 @@ from support import cohorts
 from support.bounds import hostile_predictor
 from torch import nn
 
-from confide.privacy.blocks import Forward
-from confide.privacy.randomness import Randomness
-from confide.queries.gradient import Gradient
-from confide.records.balance import Balance
-from confide.records.parts import Part
-from confide.records.transform import Transform
+from confide.kernel.clipping.blocks import Forward
+from confide.kernel.patients.parts import Part
+from confide.kernel.randomness import Randomness
+from confide.learning.federating.gradient import Gradient
+from confide.learning.preprocessing.balance import Balance
+from confide.learning.preprocessing.transform import Transform
 
 
 def wide_study(features, heads, hidden):

@@ -9,8 +9,8 @@ from support import cohorts
 from torch import nn
 
 from confide.errors import ConfideError
-from confide.models.building import build
-from confide.privacy.clipping import Batch, Engine
+from confide.kernel.clipping.engine import Batch, Engine
+from confide.learning.networks.building import build
 
 CLIP = 0.7
 MODULES = {

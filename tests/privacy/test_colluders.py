@@ -3,8 +3,8 @@
 import pytest
 from support import cohorts
 
-from confide.methods import pipeline
-from confide.queries.census import Census
+from confide.analyses import pipeline
+from confide.federation.census import Census
 
 
 @pytest.mark.parametrize(("sites", "colluders", "honest"), [(1, 1, 1), (2, 1, 1), (3, 1, 2), (10, 4, 6)])

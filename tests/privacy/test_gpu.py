@@ -10,10 +10,10 @@ from support import texts
 from support.pretend_gpu import pretend_gpu
 
 import confide
-from confide.models import model_class
-from confide.privacy.blocks import Forward
-from confide.privacy.clipping import Batch, Engine
-from confide.results import predictor
+from confide.kernel.clipping.blocks import Forward
+from confide.kernel.clipping.engine import Batch, Engine
+from confide.learning import predictor
+from confide.learning.networks import model_class
 
 gpu = nullcontext if torch.cuda.is_available() else pretend_gpu
 ROWS = 21

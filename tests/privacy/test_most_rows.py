@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import cohorts
 
-from confide.records.parts import bounded, split
-from confide.records.records import Records
-from confide.records.stack import Stack
+from confide.kernel.patients.parts import bounded, split
+from confide.kernel.patients.records import Records
+from confide.kernel.patients.stack import Stack
 
 REAL, SYNTHETIC, NO_OUTCOME = range(3)
 ROWS = st.lists(

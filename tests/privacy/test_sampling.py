@@ -3,10 +3,10 @@ import pytest
 from scipy.stats import binom, chisquare, kstest, norm
 from support import cohorts
 
-from confide.privacy import accounting, randomness
-from confide.privacy.randomness import Randomness
-from confide.queries.base import Terms
-from confide.queries.local_training import _rows_of, _samples
+from confide.kernel import accounting, randomness
+from confide.kernel.query import Terms
+from confide.kernel.randomness import Randomness
+from confide.learning.federating.local_training import _rows_of, _samples
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])

@@ -6,15 +6,15 @@ from hypothesis import given, settings
 from support import cohorts
 from support.bounds import SEEDS, hostile_part, hostile_predictor, hostile_transform, moved
 
-from confide.privacy.randomness import Randomness
-from confide.queries.base import Terms
-from confide.queries.calibration import Calibration
-from confide.queries.census import Census
-from confide.queries.gradient import Gradient
-from confide.queries.local_training import LocalTraining
-from confide.queries.moments import ClassSum, Moments, SecondMoment
-from confide.queries.validation import Validation
-from confide.records.balance import Balance
+from confide.federation.census import Census
+from confide.kernel.query import Terms
+from confide.kernel.randomness import Randomness
+from confide.learning.calibration import Calibration
+from confide.learning.federating.gradient import Gradient
+from confide.learning.federating.local_training import LocalTraining
+from confide.learning.federating.validation import Validation
+from confide.learning.preprocessing.balance import Balance
+from confide.learning.preprocessing.moments import ClassSum, Moments, SecondMoment
 
 SCORE = {"worry": {"kind": "score", "column": "worry", "range": [0, 21]}}
 STUDIES = {

@@ -3,17 +3,17 @@
 import inspect
 import warnings
 
+import confide.queries
 import numpy as np
 import pytest
 from support import neighbours
 from support.lies import lies, unwalked, values_in
 from support.neighbours import PAIRS, honest_ask, parts_of, study_named
 
-import confide.queries
-from confide.methods.pipeline import schedule_of
-from confide.models import MODELS
-from confide.privacy.randomness import Randomness
-from confide.queries.base import Query, Terms
+from confide.analyses.pipeline import schedule_of
+from confide.kernel.query import Query, Terms
+from confide.kernel.randomness import Randomness
+from confide.learning.networks import MODELS
 from confide.values import Floats
 
 QUERIES = {

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from support import cohorts
 from support.bounds import SEEDS, hostile_part, hostile_predictor, moved
 
-from confide.queries.agreement import Bands
-from confide.queries.influence import Influence
-from confide.queries.tally import SubgroupTally, Tally
+from confide.learning.evaluation.agreement import Bands
+from confide.learning.evaluation.influence import Influence
+from confide.learning.evaluation.tally import SubgroupTally, Tally
 
 BANDS = {"band": {"kind": "bands", "column": "worry", "bands": [5, 10]}}
 SCORE = {"worry": {"kind": "score", "column": "worry", "range": [0, 21]}}

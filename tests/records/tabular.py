@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.records.loading import load_records
 from confide.study import parse_study
 
 ITEMS = [f"phq{item}" for item in range(1, 10)]

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import confide
+from confide.data.actigraphy.days import filled, synthetic
+from confide.data.loading import load_records
 from confide.errors import ConfideError
+from confide.kernel.ledger import Ledger
+from confide.kernel.patients.parts import split
 from confide.parties.disk_vault import DiskVault
-from confide.parties.ledger import Ledger
-from confide.records.actigraphy.days import filled, synthetic
-from confide.records.loading import load_records
-from confide.records.parts import split
 from confide.study import parse_study
 
 START = datetime(2021, 3, 17, 15)

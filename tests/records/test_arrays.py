@@ -9,16 +9,16 @@ from support import bounds, cohorts
 from torch import nn
 
 import confide
-from confide import models
+from confide.data.arrays.reading import Reading
+from confide.data.kinds import READERS
+from confide.data.synthetic import synthetic_records
 from confide.errors import ConfideError
-from confide.models.tabular import Logistic
+from confide.kernel.ledger import Ledger
+from confide.learning import networks
+from confide.learning.federating.gradient import Gradient
+from confide.learning.networks.tabular import Logistic
+from confide.learning.preprocessing.balance import Balance
 from confide.parties.disk_vault import DiskVault
-from confide.parties.ledger import Ledger
-from confide.queries.gradient import Gradient
-from confide.records.arrays.reading import Reading
-from confide.records.balance import Balance
-from confide.records.kinds import READERS
-from confide.records.synthetic import synthetic_records
 from confide.study import kinds, parse_study
 from confide.study.arrays import ArrayFeature
 
@@ -48,7 +48,7 @@ class Averaging(Logistic):
 def _installed(monkeypatch):
     monkeypatch.setitem(kinds.KINDS, "repeated", Repeated)
     monkeypatch.setitem(READERS, "repeated", read_repeated)
-    monkeypatch.setitem(models.MODELS, "averaging", Averaging)
+    monkeypatch.setitem(networks.MODELS, "averaging", Averaging)
 
 
 def study(**tables):

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from records.tabular import CLINIC, FEATURES, forms, phq, refusal, study, totals, write
 
+from confide.data.loaded import summarise
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.records.loaded import summarise
-from confide.records.loading import load_records
 
 NAN = np.nan
 

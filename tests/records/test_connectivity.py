@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from support import brains
 
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.records.loading import load_records
 
 SERIES = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 10)).round(4) + 5)
 NAMED = SERIES.add_prefix("Region ")

@@ -9,7 +9,7 @@ from records.tabular import ITEMS
 
 import confide
 from confide.cli import main
-from confide.records.loading import load_records
+from confide.data.loading import load_records
 from confide.study import parse_study
 
 WORDS = ["Not at all", "Several days", "More than half the days", "Nearly every day"]

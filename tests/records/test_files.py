@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 import pytest
 
+from confide.data.arrays.files import read_files
+from confide.data.arrays.reading import Reading
+from confide.data.tables.checking import Checker
+from confide.data.tables.frames import read_frame
+from confide.data.tables.table import Request
 from confide.errors import ConfideError
-from confide.records.arrays.files import read_files
-from confide.records.arrays.reading import Reading
-from confide.records.tables.checking import Checker
-from confide.records.tables.frames import read_frame
-from confide.records.tables.table import Request
 
 
 def read(folder, cells, *, shape=(2,), people=None):

@@ -13,11 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from records.tabular import CLINIC, ITEMS, assert_is_clinic, forms, phq, refusal, study, totals, write
 
+from confide.data.loading import load_records
+from confide.data.tables import limits
+from confide.data.tables.files import read_file
+from confide.data.tables.table import Request
 from confide.errors import ConfideError
-from confide.records.loading import load_records
-from confide.records.tables import limits
-from confide.records.tables.files import read_file
-from confide.records.tables.table import Request
 
 CSV = CLINIC.write_csv()
 GERMAN = CLINIC.write_csv(separator=";", decimal_comma=True)
@@ -110,7 +110,7 @@ def test_files_are_read_without_pandas_or_arrow(tmp_path):
     for ending, writer in WRITERS.items():
         writer(CLINIC, tmp_path / f"clinic.{ending}")
     program = (
-        "import sys; from confide.records.tables import folders, reading, table;"
+        "import sys; from confide.data.tables import folders, reading, table;"
         "tables, _ = reading.read_tables(sys.argv[1], table.Request(), ''); folders.join(tables, '', 'id');"
         " sys.exit(bool({'pandas', 'pyarrow'} & set(sys.modules)))"
     )

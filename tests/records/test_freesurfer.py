@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support import cohorts
 
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.records.loading import load_records
 
 FEATURES = {"Left-Hippocampus": {"range": [0, 8000]}, "lh_insula_thickness": {"range": [1, 5]}}
 BY_SCAN = cohorts.study(features=FEATURES, data={"patient": "id", "freesurfer": "scan"})

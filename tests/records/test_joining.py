@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from records.tabular import CLINIC, FEATURES, assert_is_clinic, refusal, study, write
 
-from confide.records.loading import load_records
+from confide.data.loading import load_records
 
 AGE = study({"age": FEATURES["age"]})
 

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import cohorts
 
+from confide.data.arrays.motion import GRAVITY, resampled
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.records.arrays.motion import GRAVITY, resampled
-from confide.records.loading import load_records
 from confide.study.sensors import SPECIAL_KEYS
 
 TYPING = {"kind": "keys", "column": "log", "steps": 5, "fewest": 1}

@@ -3,7 +3,7 @@ import json
 import pytest
 from records.tabular import CLINIC, ITEMS, assert_is_clinic, forms, phq, refusal, study, totals, write
 
-from confide.records.loading import load_records
+from confide.data.loading import load_records
 
 EXPORT = "Nr;Monate;age;bmi;Ort;score\n007;408;x;22,5;1;10\n70;1080;x;-1;2,0;0\n12;999;x;31,125;;\n"
 MAPPING = """

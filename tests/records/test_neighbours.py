@@ -29,8 +29,8 @@ from records.clinical import hospital
 from support import brains, cohorts, texts, voices
 
 import confide
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.records.loading import load_records
 
 AWKWARD = [
     *(b"M\xfcller", "Müller".encode(), b"\xff\xfe", b"\xef\xbb\xbf", b"\x81", b"\0", b"", b" ", b"\r", b"\n"),

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import cohorts
 
-from confide.privacy.randomness import Randomness
-from confide.records.balance import Balance, training_rows
-from confide.records.parts import split
-from confide.records.records import Records
-from confide.records.transform import Transform
+from confide.kernel.patients.parts import split
+from confide.kernel.patients.records import Records
+from confide.kernel.randomness import Randomness
+from confide.learning.preprocessing.balance import Balance, training_rows
+from confide.learning.preprocessing.transform import Transform
 
 STUDY = cohorts.study()
 UNCHANGED = Transform(centre=np.zeros(7), scale=np.ones(7), limit=5.0)

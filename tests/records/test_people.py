@@ -11,12 +11,12 @@ from records.tabular import refusal, study, write
 from support import brains, cohorts
 
 import confide
+from confide.analyses.vertical.columns import load_own
 from confide.cli import main
+from confide.data.loaded import summarise
+from confide.data.loading import load_records
+from confide.data.tables.identifiers import canonical_form
 from confide.errors import ConfideError
-from confide.records.loaded import summarise
-from confide.records.loading import load_records
-from confide.records.tables.identifiers import canonical_form
-from confide.records.vertical import load_own
 from confide.study import parse_study
 
 AGE = {"age": {"range": [18, 85]}}

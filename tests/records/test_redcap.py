@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from records.tabular import FEATURES, refusal, study, write
 
-from confide.records.loading import load_records
+from confide.data.loading import load_records
 
 NAN = np.nan
 RAW = """record_id,redcap_repeat_instrument,redcap_repeat_instance,age,intake_complete,score,mood_complete,drug

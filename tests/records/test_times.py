@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from confide.data import times
+from confide.data.tables.frames import read_frame
+from confide.data.tables.problems import Problems
+from confide.data.tables.table import Request
 from confide.errors import ConfideError
-from confide.records import times
-from confide.records.tables.frames import read_frame
-from confide.records.tables.problems import Problems
-from confide.records.tables.table import Request
 
 
 def moments(cells):

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from support import bounds, cohorts
 
 import confide
+from confide.data.kinds import READERS
 from confide.errors import ConfideError
-from confide.queries.influence import Influence
-from confide.queries.moments import Moments, SecondMoment
-from confide.records.kinds import READERS
+from confide.learning.evaluation.influence import Influence
+from confide.learning.preprocessing.moments import Moments, SecondMoment
 from confide.study import kinds
 from confide.study.arrays import ArrayFeature
 

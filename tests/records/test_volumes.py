@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 from support import brains
 
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.records.loading import load_records
 
 STUDY = brains.volume_study(features={"t1": {"kind": "volume", "grid": [20, 24, 20], "voxel": 8}})
 SHAPE = (45, 50, 41)

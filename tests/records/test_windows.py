@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import confide
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.records.loading import load_records
-from confide.records.parts import split
+from confide.kernel.patients.parts import split
 from confide.study import parse_study
 
 NAN = float("nan")

@@ -17,13 +17,13 @@ from torch import nn
 
 import confide
 from confide.cli import main
-from confide.models import MODELS
-from confide.models.base import Model
-from confide.models.building import build, trainable
-from confide.results.export import graph
-from confide.results.export.inputs import feed_of
-from confide.results.export.network import network_of, with_int8_weights
-from confide.results.predictor import Predictor
+from confide.export import graph
+from confide.export.inputs import feed_of
+from confide.export.network import network_of, with_int8_weights
+from confide.learning.networks import MODELS
+from confide.learning.networks.base import Model
+from confide.learning.networks.building import build, trainable
+from confide.learning.predictor import Predictor
 
 HOSTILE = "<script>| [x](http://a.example) ``` *b* &amp; www.a.example"
 FEATURES = {

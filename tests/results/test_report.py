@@ -11,7 +11,7 @@ from support import cohorts
 
 import confide
 from confide.cli.summary import show_result
-from confide.results.report.rendering import render
+from confide.report.rendering import render
 
 SCRIPT = "<script>document.title='run'</script>"
 IMAGE = '</text></svg><img src="x.png">'

@@ -4,11 +4,11 @@ from sklearn.metrics import accuracy_score
 from support import cohorts
 from support.bounds import hostile_predictor
 
-from confide.methods.evaluation import pattern_counts
-from confide.privacy.randomness import Randomness
-from confide.queries.agreement import Patterns
-from confide.records.parts import Part
-from confide.results.metrics.together import mean_figures, pattern_figures
+from confide.kernel.patients.parts import Part
+from confide.kernel.randomness import Randomness
+from confide.learning.evaluation.agreement import Patterns
+from confide.learning.evaluation.evaluating import pattern_counts
+from confide.learning.metrics.together import mean_figures, pattern_figures
 
 
 def test_patterns_agree_with_scikit_learn_and_hide_small_groups():

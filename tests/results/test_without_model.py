@@ -4,10 +4,10 @@ import pytest
 from support import cohorts
 
 import confide
+from confide.analyses.result import Result
 from confide.cli import main
 from confide.cli.summary import show_result
 from confide.errors import ConfideError
-from confide.results.result import Result
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from confide.queries.base import EXACT_GRID
-from confide.sealing import ckks
-from confide.sealing.identity import Identity, Roster
-from confide.sealing.sums import BrokenSum, Grid, RunKeys, SealedSum
+from confide.kernel.query import EXACT_GRID
+from confide.kernel.sealing import ckks
+from confide.kernel.sealing.identity import Identity, Roster
+from confide.kernel.sealing.sums import BrokenSum, Grid, RunKeys, SealedSum
 
 KEYS = RunKeys.fresh()
 WORDS = Grid(1.0)

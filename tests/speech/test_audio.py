@@ -13,10 +13,10 @@ from scipy.signal import resample_poly
 from support import voices
 
 import confide
+from confide.data.loading import load_records
+from confide.data.speech import audio
+from confide.data.speech.audio import read_audio
 from confide.errors import ConfideError
-from confide.records.loading import load_records
-from confide.records.speech import audio
-from confide.records.speech.audio import read_audio
 
 
 def chord(rate):

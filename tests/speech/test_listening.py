@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from support import voices
 from transformers import WhisperFeatureExtractor
 
+from confide.data.loading import load_records
+from confide.data.speech.listening import Listener, listener_of
+from confide.data.speech.spectra import LogMel, Mfccs
 from confide.errors import ConfideError
-from confide.records.loading import load_records
-from confide.records.speech.listening import Listener, listener_of
-from confide.records.speech.spectra import LogMel, Mfccs
 from confide.study.speech import Mfcc, Spectrogram, Speech
 
 KINDS = list(voices.FEATURES)

@@ -10,13 +10,13 @@ from sklearn.metrics import roc_auc_score
 from support import bounds, voices
 
 import confide
+from confide.data.loading import load_records
+from confide.data.speech.audio import read_audio
 from confide.errors import ConfideError
-from confide.methods.direct import fit_directly
-from confide.queries.gradient import Gradient
-from confide.records.balance import Balance
-from confide.records.loading import load_records
-from confide.records.parts import split
-from confide.records.speech.audio import read_audio
+from confide.federation.direct import fit_directly
+from confide.kernel.patients.parts import split
+from confide.learning.federating.gradient import Gradient
+from confide.learning.preprocessing.balance import Balance
 
 KINDS = list(voices.FEATURES)
 SEVERITY = {

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from confide.records.loading import load_records
+from confide.data.loading import load_records
 from confide.study import Outcome, parse_study
 from confide.study.instruments import INSTRUMENTS, answer_in_words
 

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
-from confide.models.building import build, trainable
-from confide.privacy.randomness import Randomness
-from confide.records.encoding import Encoding
-from confide.records.parts import Part
-from confide.records.stack import Stack, taken
-from confide.records.transform import Transform
-from confide.results.predictor import Predictor
+from confide.data.encoding import Encoding
+from confide.kernel.patients.parts import Part
+from confide.kernel.patients.stack import Stack, taken
+from confide.kernel.randomness import Randomness
+from confide.learning.networks.building import build, trainable
+from confide.learning.predictor import Predictor
+from confide.learning.preprocessing.transform import Transform
 
 SEEDS = st.integers(0, 2**32 - 1)
 

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from confide.records.loading import load_records
-from confide.records.parts import split
+from confide.data.loading import load_records
+from confide.kernel.patients.parts import split
 from confide.study import parse_study
 
 DOCUMENT = {

@@ -5,11 +5,11 @@ from unittest import mock
 
 import numpy as np
 
+from confide.kernel.clipping.engine import Engine
+from confide.kernel.query import Query
+from confide.kernel.randomness import Randomness
+from confide.learning.federating.local_training import LocalTraining
 from confide.parties.site import Site
-from confide.privacy.clipping import Engine
-from confide.privacy.randomness import Randomness
-from confide.queries.base import Query
-from confide.queries.local_training import LocalTraining
 from support.cohorts import DOCUMENT, TWO_OUTCOMES, study
 
 CLAIM = {"epsilon": 1.0, "delta": 1e-5}

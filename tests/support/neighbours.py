@@ -7,11 +7,11 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from confide.methods import pipeline
-from confide.methods.direct import directly
-from confide.records.parts import PARTS, part_of_rows, split
-from confide.records.records import Records
-from confide.records.stack import Stack
+from confide.analyses import pipeline
+from confide.federation.direct import directly
+from confide.kernel.patients.parts import PARTS, part_of_rows, split
+from confide.kernel.patients.records import Records
+from confide.kernel.patients.stack import Stack
 from support import brains, cohorts, sensors, texts
 from support.bounds import hostile_part
 

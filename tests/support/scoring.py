@@ -8,14 +8,14 @@ from scipy.special import expit, logit
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from confide.methods import evaluation
-from confide.methods.direct import directly
-from confide.methods.steps import drive
-from confide.records.encoding import Encoding
-from confide.records.parts import PARTS, Part
-from confide.records.transform import Transform
-from confide.results.metrics.bins import THRESHOLDS
-from confide.results.predictor import Predictor
+from confide.data.encoding import Encoding
+from confide.federation.direct import directly
+from confide.federation.steps import drive
+from confide.kernel.patients.parts import PARTS, Part
+from confide.learning.evaluation import evaluating
+from confide.learning.metrics.bins import THRESHOLDS
+from confide.learning.predictor import Predictor
+from confide.learning.preprocessing.transform import Transform
 from support import cohorts
 
 OUTCOMES = {
@@ -76,7 +76,7 @@ def answering(sites, seed=0):
 
 def evaluated(predictor, sites, seed=0):
     plan, answer = answering(sites, seed)
-    return drive(evaluation.evaluate(plan, predictor), answer)["outcomes"]["ill"]
+    return drive(evaluating.evaluate(plan, predictor), answer)["outcomes"]["ill"]
 
 
 def in_ward(part, ward):

@@ -6,7 +6,7 @@ import soundfile
 import torch
 from safetensors.torch import save_file
 
-from confide.records.pretrained.resnet import FrozenBatchNorm, ResNet18
+from confide.data.pretrained.resnet import FrozenBatchNorm, ResNet18
 from support import cohorts
 
 FEATURES = {

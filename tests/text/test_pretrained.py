@@ -9,9 +9,9 @@ import pytest
 from support import texts
 
 import confide
+from confide.analyses.pipeline import schedule_of
+from confide.data.pretrained import weights
 from confide.errors import ConfideError
-from confide.methods.pipeline import schedule_of
-from confide.records.pretrained import weights
 from confide.study.pretrained import Pretrained
 
 

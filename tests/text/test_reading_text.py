@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import texts
 
+from confide.data.loading import load_records
+from confide.data.text import passages, sentences
+from confide.data.text.words import number_of, vectors_from, words_of
 from confide.errors import ConfideError
-from confide.records.loading import load_records
-from confide.records.text import passages, sentences
-from confide.records.text.words import number_of, vectors_from, words_of
 
 WORDS = {"kind": "words", "steps": 8, "buckets": 2**20}
 

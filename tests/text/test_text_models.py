@@ -12,15 +12,15 @@ from support import bounds, cohorts, texts
 from torch import nn
 
 import confide
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.methods.direct import fit_directly
-from confide.models.building import build, trainable
-from confide.models.pooled import PooledConvolution
-from confide.privacy.clipping import Batch, Engine
-from confide.queries.gradient import Gradient
-from confide.records.balance import Balance
-from confide.records.loading import load_records
-from confide.records.stack import Stack
+from confide.federation.direct import fit_directly
+from confide.kernel.clipping.engine import Batch, Engine
+from confide.kernel.patients.stack import Stack
+from confide.learning.federating.gradient import Gradient
+from confide.learning.networks.building import build, trainable
+from confide.learning.networks.pooled import PooledConvolution
+from confide.learning.preprocessing.balance import Balance
 
 WORDS = {"kind": "words", "steps": 8, "width": 16, "buckets": 256}
 ON_WORDS = ["text-cnn", "text-lstm", "text-bilstm", "hypergraph"]
@@ -43,7 +43,7 @@ def study(name, **tables):
 
 @pytest.fixture(autouse=True)
 def _larger_blocks(monkeypatch):
-    monkeypatch.setattr("confide.models.bert.Bert.block", 128)
+    monkeypatch.setattr("confide.learning.networks.bert.Bert.block", 128)
 
 
 @pytest.mark.parametrize("name", ["frozen", *ON_WORDS, "distilbert adapters", "albert last"])

@@ -8,8 +8,8 @@ import tomli_w
 from cryptography.exceptions import InvalidTag
 from parties.world import World
 
-from confide.parties.messages import Note, Reply, Signed
-from confide.parties.vertical.parcels import Outbox
+from confide.analyses.vertical.parcels import Outbox
+from confide.kernel.messages import Note, Reply, Signed
 
 NAME = "linked"
 HOLDS = {"ash": ["sleep"], "birch": ["income", "ward"], "cedar": ["pulse"]}

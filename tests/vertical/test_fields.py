@@ -9,13 +9,13 @@ from parties.twins import Twins
 from support.lies import lies, unwalked, values_in
 from vertical.linked import document
 
-import confide.parties.vertical
-from confide.methods.tasks.vertical import STEPS, readers, senders
+import confide.analyses.vertical
+from confide.analyses.vertical import matching
+from confide.analyses.vertical.parcels import Call, Outbox, Post
+from confide.analyses.vertical.schedule import STEPS, readers, senders
+from confide.analyses.vertical.steps import People
+from confide.kernel.patients.records import Records
 from confide.network.local import Consortium
-from confide.parties.vertical import matching
-from confide.parties.vertical.parcels import Call, Outbox, Post
-from confide.parties.vertical.steps import People
-from confide.records.records import Records
 from confide.study import parse_study
 from confide.values import Value
 
@@ -96,7 +96,7 @@ def test_no_value_in_a_parcel_gains_anything(step):
 
 
 def test_every_field_of_every_message_is_walked():
-    kinds = [kind for kind in values_in(confide.parties.vertical) if kind.__name__ not in NOT_READ_BY_A_SITE]
+    kinds = [kind for kind in values_in(confide.analyses.vertical) if kind.__name__ not in NOT_READ_BY_A_SITE]
     assert unwalked(kinds, [example for step in STEPS for example in before(step)[1:3]]) == []
 
 

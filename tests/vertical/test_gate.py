@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 from parties.world import HandWritten, Killed
 from vertical.linked import NAME, Linked, document, joined, tables
 
+from confide.analyses.vertical import matching
+from confide.analyses.vertical.parcels import Call, Outbox, Post
+from confide.analyses.vertical.steps import People
 from confide.cli import main
 from confide.errors import ConfideError, RunError
+from confide.kernel.ledger import Ledger
+from confide.kernel.patients.records import Records
 from confide.network.local import Consortium
-from confide.parties.ledger import Ledger
-from confide.parties.vertical import matching
-from confide.parties.vertical.parcels import Call, Outbox, Post
-from confide.parties.vertical.steps import People
-from confide.records.records import Records
-from confide.results.report.rendering import render
+from confide.report.rendering import render
 from confide.study import parse_study
 
 ONCE = {"ash": {"blind": 1, "people": 1, "report": 1}, "birch": {"answer": 1, "scores": 1}}

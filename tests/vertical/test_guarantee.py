@@ -13,16 +13,16 @@ from scipy.stats import chisquare
 from vertical.linked import Linked, document, joined, tables
 
 import confide
+from confide.analyses.pipeline import schedule_of
+from confide.analyses.vertical import matching, outcomes
+from confide.analyses.vertical.columns import load_own
+from confide.analyses.vertical.steps import WITHHELD, People
 from confide.auditing.bounds import least_epsilon_of_guesses
 from confide.errors import ConfideError
-from confide.methods.pipeline import schedule_of
-from confide.parties.vertical import matching, outcomes
-from confide.parties.vertical.steps import WITHHELD, People
-from confide.privacy import accounting
-from confide.privacy.randomness import Randomness
-from confide.privacy.response import MISSING, NO, YES, false_chance
-from confide.records.vertical import load_own
-from confide.results.metrics.bins import bins_for, ladder
+from confide.kernel import accounting
+from confide.kernel.randomness import Randomness
+from confide.kernel.response import MISSING, NO, YES, false_chance
+from confide.learning.metrics.bins import bins_for, ladder
 from confide.study import parse_study
 
 

@@ -9,10 +9,10 @@ from sklearn.metrics import roc_auc_score
 from vertical.linked import HOLDS, document, joined, tables, write, write_study
 
 import confide
+from confide.analyses.vertical import model
+from confide.analyses.vertical.columns import as_seen_by
 from confide.cli import main
 from confide.errors import ConfideError
-from confide.parties.vertical import model
-from confide.records.vertical import as_seen_by
 from confide.study import parse_study
 
 ALL = tuple(HOLDS)

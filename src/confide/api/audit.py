@@ -8,7 +8,7 @@ from confide.api.studies import StudySource, runnable
 from confide.auditing.findings import no_claim
 from confide.auditing.sums import audit_sums
 from confide.auditing.vertical import audit_vertical
-from confide.sealing.streams import digest
+from confide.kernel.sealing.streams import digest
 
 
 def audit(study: StudySource, *, seed: int | None = None) -> dict[str, Any]:

@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import Any
 
+from confide.analyses.pipeline import privacy_figures, schedule_of, task_of
+from confide.analyses.vertical.columns import load_own, summarise_own
+from confide.analyses.vertical.report import guarantee
 from confide.api.forecast import forecast
 from confide.api.sites import DEFAULT_SITES
 from confide.api.studies import StudySource, runnable
+from confide.data.sources import Source
+from confide.data.synthetic import DEFAULT_PREVALENCE
 from confide.errors import ConfideError
-from confide.methods.pipeline import privacy_figures, schedule_of, task_of
-from confide.records.sources import Source
-from confide.records.synthetic import DEFAULT_PREVALENCE
-from confide.records.vertical import load_own, summarise_own
-from confide.results.disclosure import who_learns_what
-from confide.results.report.vertical import guarantee
+from confide.federation.disclosure import who_learns_what
 
 
 def check(

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from confide.analyses.result import Result
 from confide.api.simulation import simulate
 from confide.api.sites import Sites
 from confide.api.studies import StudySource, parsed
 from confide.errors import ConfideError
-from confide.results.result import Result
 from confide.study import parse_study
 
 

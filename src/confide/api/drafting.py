@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from confide.data.drafting.draft import draft_study
+from confide.data.sources import Source
 from confide.errors import ConfideError
-from confide.records.drafting.draft import draft_study
-from confide.records.sources import Source
 
 
 def init(data: Source, outcome: str, *, patient: str | None = None, out: str | Path | None = None) -> str:

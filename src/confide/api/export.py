@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from confide.analyses.result import Result
 from confide.errors import ConfideError, RunError
-from confide.results.export import files
-from confide.results.export.agreement import Agreement, agreement
-from confide.results.export.card import fidelity_of, model_card
-from confide.results.export.graph import whole_model
-from confide.results.export.network import network_of, with_int8_weights
-from confide.results.export.sound import sounds_of
-from confide.results.report.page import page_of
-from confide.results.report.words import NOT_A_DIAGNOSIS
-from confide.results.result import Result
+from confide.export import files
+from confide.export.agreement import Agreement, agreement
+from confide.export.card import fidelity_of, model_card
+from confide.export.graph import whole_model
+from confide.export.network import network_of, with_int8_weights
+from confide.export.sound import sounds_of
+from confide.report.page import page_of
+from confide.report.words import NOT_A_DIAGNOSIS
 from confide.study.arrays import Shapes
 
 # Well above float32's rounding, and well below any step that was translated wrongly.

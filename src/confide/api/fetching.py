@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from confide.api.studies import StudySource, runnable
-from confide.models.building import build
-from confide.records.pretrained import weights
+from confide.data.pretrained import weights
+from confide.learning.networks.building import build
 from confide.study import Study
 
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from confide.api.studies import without_privacy
+from confide.data.synthetic import synthetic_records
 from confide.errors import ConfideError
-from confide.methods.direct import fit_directly
-from confide.records.parts import split
-from confide.records.synthetic import synthetic_records
-from confide.results.metrics.ranking import auc
-from confide.sealing.streams import digest
+from confide.federation.direct import fit_directly
+from confide.kernel.patients.parts import split
+from confide.kernel.sealing.streams import digest
+from confide.learning.metrics.ranking import auc
 from confide.study import Study
 from confide.study.settings import MAX_SITES
 

@@ -6,19 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from confide.analyses import folder
 from confide.api.party import Party, chosen_sites
 from confide.errors import ConfideError
+from confide.federation.watcher import Watcher
 from confide.files import write_whole
 from confide.network.credentials import node_key
 from confide.parties.home import Home, read_card, read_roster, roster_document, roster_of
-from confide.parties.watcher import Watcher
-from confide.results import folder
 from confide.version import VERSION
 
 if TYPE_CHECKING:
+    from confide.analyses.result import Result
     from confide.api.studies import StudySource
     from confide.network.flower.faults import LinkFault
-    from confide.results.result import Result
 
 _GRACE_SECONDS = 10.0
 
@@ -65,14 +65,14 @@ def run(
     `patience` seconds. `restart` gives up an unfinished run of this study, whose budget stays spent.
     `model` is the saved model to validate, or to transfer from.
     """
+    from confide.analyses.saved import saved_model
     from confide.api.fetching import make_ready
     from confide.api.studies import runnable
-    from confide.methods.tasks.saved import saved_model
+    from confide.kernel.messages import Proposal
+    from confide.kernel.policy import sites_needed
     from confide.network.flower.node import Client, LeadLink, Node
     from confide.parties.journal import forget, open_journal
     from confide.parties.lead import DEFAULT_PATIENCE, Lead
-    from confide.parties.messages import Proposal
-    from confide.parties.policy import sites_needed
     from confide.parties.receipt_box import RECEIPTS_FILE, ReceiptBox
 
     place, checked, watcher = Home("lead", home), runnable(study), watcher or Watcher()

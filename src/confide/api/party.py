@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from confide.errors import ConfideError, nearest
+from confide.kernel.sealing.identity import Role, Roster
 from confide.parties.home import Home, read_roster, spoken
-from confide.sealing.identity import Role, Roster
 from confide.study import Study
 
 

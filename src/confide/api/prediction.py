@@ -4,9 +4,9 @@ from pathlib import Path
 
 import polars as pl
 
-from confide.records.sources import Source
-from confide.results.predictions import write_predictions
-from confide.results.result import Result
+from confide.analyses.result import Result
+from confide.data.sources import Source
+from confide.learning.predictions import write_predictions
 
 
 def load(folder: str | Path) -> Result:

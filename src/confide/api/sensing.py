@@ -6,11 +6,11 @@ from pathlib import Path
 
 import polars as pl
 
+from confide.data.sensing.daily import daily_table
+from confide.data.windows.synthetic import sensing_cohort
 from confide.errors import ConfideError
 from confide.files import write_whole
-from confide.records.sensing.daily import daily_table
-from confide.records.windows.synthetic import sensing_cohort
-from confide.results.predictions import write_csv
+from confide.learning.predictions import write_csv
 from confide.study.settings import MAX_SITES
 from confide.study.windows import known_zone
 

@@ -9,27 +9,27 @@ from pathlib import Path
 
 import numpy as np
 
+from confide.analyses import folder
+from confide.analyses.pipeline import task_of
+from confide.analyses.result import Result
+from confide.analyses.saved import saved_model
 from confide.api.fetching import make_ready
 from confide.api.sites import DEFAULT_SITES, Sites, divide, load_sites
 from confide.api.skew import DEFAULT_STRENGTH, deal
 from confide.api.studies import StudySource, at_epsilon, runnable
 from confide.api.vertical import records_by_site, simulate_vertical
 from confide.api.yardsticks import comparison
+from confide.data.loaded import Loaded
+from confide.data.synthetic import DEFAULT_PREVALENCE, synthetic_records
 from confide.errors import ConfideError, nearest
-from confide.methods.personal import personalise
-from confide.methods.pipeline import task_of
-from confide.methods.tasks.saved import saved_model
+from confide.federation.watcher import Watcher
+from confide.kernel.patients.parts import split
+from confide.kernel.patients.records import Records
+from confide.kernel.policy import sites_needed
+from confide.kernel.randomness import Randomness
+from confide.kernel.sealing.streams import derive, digest
+from confide.learning.personalising import personalise
 from confide.network.local import Consortium
-from confide.parties.policy import sites_needed
-from confide.parties.watcher import Watcher
-from confide.privacy.randomness import Randomness
-from confide.records.loaded import Loaded
-from confide.records.parts import split
-from confide.records.records import Records
-from confide.records.synthetic import DEFAULT_PREVALENCE, synthetic_records
-from confide.results import folder
-from confide.results.result import Result
-from confide.sealing.streams import derive, digest
 from confide.study import Study
 
 

@@ -12,17 +12,17 @@ from confide.api.site_admission import Admission
 from confide.api.site_backup import restore_backup, set_aside, write_backup
 from confide.errors import ConfideError
 from confide.files import write_private
+from confide.kernel.ledger import Approval, Ledger
+from confide.kernel.ledger.ledger import LEDGER_FILE, MEND
+from confide.kernel.ledger.reconciling import reconcile
+from confide.kernel.ledger.upgrading import numbers_in, open_ledger
+from confide.kernel.messages import Proposal
+from confide.kernel.patients import consent
+from confide.kernel.policy import Policy
+from confide.kernel.storage import Damaged
 from confide.network.credentials import node_key
-from confide.parties import consent
 from confide.parties.disk_vault import POLICY_FILE, DiskVault
 from confide.parties.home import Home
-from confide.parties.ledger import Approval, Ledger
-from confide.parties.ledger.ledger import LEDGER_FILE, MEND
-from confide.parties.ledger.reconciling import reconcile
-from confide.parties.ledger.upgrading import numbers_in, open_ledger
-from confide.parties.messages import Proposal
-from confide.parties.policy import Policy
-from confide.parties.storage import Damaged
 from confide.study.documents import validated
 from confide.study.settings import Privacy
 

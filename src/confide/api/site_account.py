@@ -9,13 +9,13 @@ from typing import Any
 
 import polars as pl
 
+from confide.federation.disclosure import who_learns_what
+from confide.kernel import accounting
+from confide.kernel.ledger import Approval, Ledger
+from confide.kernel.messages import Proposal, Refusal
+from confide.kernel.policy import Policy
+from confide.learning.predictions import write_csv
 from confide.parties.disk_vault import LAPSED, DiskVault
-from confide.parties.ledger import Approval, Ledger
-from confide.parties.messages import Proposal, Refusal
-from confide.parties.policy import Policy
-from confide.privacy import accounting
-from confide.results.disclosure import who_learns_what
-from confide.results.predictions import write_csv
 from confide.version import VERSION
 
 
@@ -44,8 +44,8 @@ def standing(vault: DiskVault, approval: Approval) -> dict[str, Any]:
 
 def terms(vault: DiskVault, proposal: Proposal, approval: Approval | None, site: str) -> dict[str, Any]:
     """All that a steward needs to decide. `obstacle` says why the policy would not allow it, if so."""
-    from confide.methods.pipeline import privacy_figures, schedule_of
-    from confide.results.report.vertical import guarantee
+    from confide.analyses.pipeline import privacy_figures, schedule_of
+    from confide.analyses.vertical.report import guarantee
 
     study, policy, obstacle = proposal.study, vault.policy(), None
     schedule, committed = schedule_of(study), vault.ledger.history.commitments()

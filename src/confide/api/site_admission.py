@@ -4,16 +4,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from confide.analyses.vertical.columns import load_own, summarise_own
 from confide.api import site_settings
+from confide.data.loaded import Loaded
+from confide.data.pretrained import frozen
 from confide.errors import ConfideError
-from confide.parties import cohorts
+from confide.kernel import cohorts
+from confide.kernel.ledger import Ledger
+from confide.kernel.patients.parts import bounded
+from confide.kernel.patients.records import Records
 from confide.parties.home import Home
-from confide.parties.ledger import Ledger
-from confide.records.loaded import Loaded
-from confide.records.parts import bounded
-from confide.records.pretrained import frozen
-from confide.records.records import Records
-from confide.records.vertical import load_own, summarise_own
 from confide.study import Study
 from confide.wording import counted
 

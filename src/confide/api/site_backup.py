@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 
 from confide.errors import ConfideError
 from confide.files import is_hidden, replacing
+from confide.kernel.ledger import Ledger
+from confide.kernel.ledger.history import History
+from confide.kernel.ledger.ledger import HEAD_FILE, LEDGER_FILE, SET_ASIDE
+from confide.kernel.ledger.upgrading import open_ledger
 from confide.parties.home import Home
-from confide.parties.ledger import Ledger
-from confide.parties.ledger.history import History
-from confide.parties.ledger.ledger import HEAD_FILE, LEDGER_FILE, SET_ASIDE
-from confide.parties.ledger.upgrading import open_ledger
 
 _MANIFEST, _FORMAT = "backup.json", 1
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)

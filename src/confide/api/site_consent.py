@@ -5,12 +5,12 @@ from itertools import chain
 import polars as pl
 
 from confide.api import site_settings
+from confide.data.tables.identifiers import canonical_form
+from confide.data.tables.problems import shown
 from confide.errors import ConfideError
 from confide.parties import withdrawal
 from confide.parties.disk_vault import DiskVault
 from confide.parties.home import Home
-from confide.records.tables.identifiers import canonical_form
-from confide.records.tables.problems import shown
 from confide.study.codes import fold
 from confide.wording import counted
 
@@ -19,7 +19,7 @@ _SHOWN = 20
 
 def withdraw(home: Home, vault: DiskVault, named: pl.Series, *, future: bool) -> dict[int, int | None]:
     """Withdraw those who are in the site's data or its copies, and then name the others in an error."""
-    from confide.records.roll import identifiers_in
+    from confide.data.roll import identifiers_in
 
     ledger, cause, column = vault.ledger, "no patient of this site has", vault.policy().patient or ""
     usual = site_settings.read_data(home.path)

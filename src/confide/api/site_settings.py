@@ -10,11 +10,11 @@ from typing import Annotated, Literal
 import tomli_w
 from pydantic import Field
 
+from confide.data.sources import is_url
+from confide.data.tables.mapping import find_mapping
 from confide.errors import ConfideError
-from confide.parties.messages import Proposal
-from confide.parties.policy import Policy
-from confide.records.sources import is_url
-from confide.records.tables.mapping import find_mapping
+from confide.kernel.messages import Proposal
+from confide.kernel.policy import Policy
 from confide.study.documents import read_bytes, read_toml, validated
 from confide.study.section import Section
 

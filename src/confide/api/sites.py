@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
+from confide.data.loaded import Loaded
+from confide.data.loading import load_records
+from confide.data.sources import Source, is_url, source_name
 from confide.errors import ConfideError
 from confide.files import stem_of
-from confide.records.loaded import Loaded
-from confide.records.loading import load_records
-from confide.records.records import Records
-from confide.records.sources import Source, is_url, source_name
+from confide.kernel.patients.records import Records
 from confide.study import Study
 from confide.study.section import Name
 from confide.study.settings import MAX_SITES

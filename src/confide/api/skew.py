@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from confide.data.encoding import Encoding
 from confide.errors import ConfideError, nearest
-from confide.privacy.randomness import Randomness
-from confide.records.encoding import Encoding
-from confide.records.records import Records
+from confide.kernel.patients.records import Records
+from confide.kernel.randomness import Randomness
 from confide.study import Study
 from confide.values import Vector
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from confide.analyses.pipeline import schedule_of
 from confide.errors import ConfideError
-from confide.methods.pipeline import schedule_of
 from confide.study import Study, load_study, parse_study
 
 StudySource = str | os.PathLike[str] | Mapping[str, Any] | Study

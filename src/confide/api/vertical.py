@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from confide.analyses.result import Result
+from confide.analyses.vertical import model
+from confide.analyses.vertical.columns import as_seen_by, columns_of, load_own, rows_by_person
+from confide.analyses.vertical.steps import PART_FILE
 from confide.api.sites import Sites, named_sources
 from confide.errors import ConfideError, nearest
+from confide.federation.watcher import Watcher
 from confide.files import slug, write_whole
+from confide.kernel.patients.parts import PARTS, part_of_rows
+from confide.kernel.patients.records import Records
+from confide.learning.metrics.ranking import auc
 from confide.network.local import Consortium, MemoryVault
-from confide.parties.vertical import model
-from confide.parties.vertical.steps import PART_FILE
-from confide.parties.watcher import Watcher
-from confide.records.parts import PARTS, part_of_rows
-from confide.records.records import Records
-from confide.records.vertical import as_seen_by, columns_of, load_own, rows_by_person
-from confide.results.metrics.ranking import auc
-from confide.results.result import Result
 from confide.study import Study
 from confide.values import Matrix, Vector
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from confide.analyses.result import Result
 from confide.api.studies import without_privacy
-from confide.methods.direct import fit_directly
-from confide.records.parts import PARTS, pooled, split
-from confide.records.records import Records
-from confide.results.metrics.ranking import auc
-from confide.results.predictor import Predictor
-from confide.results.result import Result
+from confide.federation.direct import fit_directly
+from confide.kernel.patients.parts import PARTS, pooled, split
+from confide.kernel.patients.records import Records
+from confide.learning.metrics.ranking import auc
+from confide.learning.predictor import Predictor
 from confide.study import Head
 from confide.values import Vector
 

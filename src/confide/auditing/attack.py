@@ -10,14 +10,14 @@ from functools import cache
 
 import numpy as np
 
+from confide.analyses.pipeline import schedule_of
 from confide.auditing.canaries import extreme_patients, planted
 from confide.auditing.stress import stressed
-from confide.methods.pipeline import schedule_of
-from confide.methods.steps import Ask
-from confide.privacy.randomness import Randomness
-from confide.queries.base import Terms
-from confide.records.parts import Part, PartName, split
-from confide.records.records import Records
+from confide.federation.steps import Ask
+from confide.kernel.patients.parts import Part, PartName, split
+from confide.kernel.patients.records import Records
+from confide.kernel.query import Terms
+from confide.kernel.randomness import Randomness
 from confide.study import Study
 from confide.values import Vector
 

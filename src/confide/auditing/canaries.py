@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from confide.records.parts import PARTS, PartName, part_of_rows
-from confide.records.records import Records
-from confide.records.stack import Stack
+from confide.kernel.patients.parts import PARTS, PartName, part_of_rows
+from confide.kernel.patients.records import Records
+from confide.kernel.patients.stack import Stack
 from confide.study import Study
 
 _ROWS, _ROWS_WITH_ARRAYS = 8, 3

@@ -8,10 +8,9 @@ from itertools import count
 
 import numpy as np
 
-from confide.methods.pipeline import schedule_of
-from confide.methods.steps import Ask
-from confide.network.local import Consortium
-from confide.parties.messages import (
+from confide.analyses.pipeline import schedule_of
+from confide.federation.steps import Ask
+from confide.kernel.messages import (
     Offer,
     Refusal,
     Reply,
@@ -19,10 +18,11 @@ from confide.parties.messages import (
     private_letter,
     read_note,
 )
-from confide.records.records import Records
-from confide.sealing import ckks
-from confide.sealing.streams import digest
-from confide.sealing.sums import RunKeys, SealedSum
+from confide.kernel.patients.records import Records
+from confide.kernel.sealing import ckks
+from confide.kernel.sealing.streams import digest
+from confide.kernel.sealing.sums import RunKeys, SealedSum
+from confide.network.local import Consortium
 from confide.study import Study
 from confide.values import Vector
 

@@ -5,18 +5,18 @@ from contextlib import suppress
 
 import numpy as np
 
+from confide.analyses.pipeline import schedule_of, task_of
+from confide.analyses.result import Result
 from confide.auditing.attack import noiseless
 from confide.auditing.canaries import extreme_patients
 from confide.auditing.coalition import batches_for, sites_for
-from confide.methods.pipeline import schedule_of, task_of
-from confide.methods.steps import Ask, Plan, Total
-from confide.models.building import build, flat_weights
-from confide.privacy.randomness import Randomness
-from confide.records.encoding import Encoding
-from confide.records.parts import split
-from confide.records.transform import Transform
-from confide.results.predictor import Predictor
-from confide.results.result import Result
+from confide.data.encoding import Encoding
+from confide.federation.steps import Ask, Plan, Total
+from confide.kernel.patients.parts import split
+from confide.kernel.randomness import Randomness
+from confide.learning.networks.building import build, flat_weights
+from confide.learning.predictor import Predictor
+from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
 
 _PATIENTS, _PATIENTS_WITH_ARRAYS = 200, 8

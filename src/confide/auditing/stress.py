@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from confide.queries.base import Query
+from confide.kernel.query import Query
 from confide.study import Study
 from confide.values import LARGEST_VALUE, Value
 

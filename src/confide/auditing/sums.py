@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from confide.analyses.pipeline import schedule_of
 from confide.auditing import bounds
 from confide.auditing.attack import Probe, aim
 from confide.auditing.canaries import extreme_patients, planted
 from confide.auditing.coalition import Coalition
 from confide.auditing.findings import CONFIDENCE, Finding, report
 from confide.auditing.rehearsal import rehearse
-from confide.methods.pipeline import schedule_of
-from confide.methods.steps import Ask
-from confide.parties.messages import Refusal
-from confide.records.parts import PartName
-from confide.sealing.sums import BrokenSum
+from confide.federation.steps import Ask
+from confide.kernel.messages import Refusal
+from confide.kernel.patients.parts import PartName
+from confide.kernel.sealing.sums import BrokenSum
 from confide.study import Study
 from confide.values import Vector
 

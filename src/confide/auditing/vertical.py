@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from confide.analyses.vertical.steps import WITHHELD, People, Steps
 from confide.auditing import bounds
 from confide.auditing.findings import CONFIDENCE, Finding, report
-from confide.parties.vertical.steps import WITHHELD, People, Steps
-from confide.privacy.randomness import Randomness
-from confide.privacy.response import MISSING, NO, YES
-from confide.records.records import Records
+from confide.kernel.patients.records import Records
+from confide.kernel.randomness import Randomness
+from confide.kernel.response import MISSING, NO, YES
 from confide.study import Study
 from confide.values import pack
 

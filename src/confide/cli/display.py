@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from confide.parties.watcher import Watcher
+from confide.federation.watcher import Watcher
 
 # Names from users' files are printed, so nothing is read as markup.
 console = Console(markup=False, emoji=False, highlight=False)

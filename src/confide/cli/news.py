@@ -1,7 +1,7 @@
 """A real run's news on the terminal."""
 
 from confide.cli.display import LiveProgress, console
-from confide.parties.watcher import Watcher
+from confide.federation.watcher import Watcher
 
 
 class News(Watcher):

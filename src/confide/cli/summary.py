@@ -3,11 +3,11 @@
 from pathlib import Path
 from statistics import median
 
+from confide.analyses.accounts import account_of
+from confide.analyses.compare.report import candidates_table
+from confide.analyses.result import Result
 from confide.cli.display import console, show_table
-from confide.results.report import words
-from confide.results.report.accounts import account_of
-from confide.results.report.candidates import candidates_table
-from confide.results.result import Result
+from confide.report import words
 
 
 def show_result(result: Result, out: Path) -> None:

@@ -4,21 +4,21 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from confide.models import model_class
+from confide.analyses.result import Result
+from confide.federation.watcher import Watcher
+from confide.kernel.ledger import Ledger
+from confide.kernel.messages import Proposal
+from confide.kernel.patients.records import Records
+from confide.kernel.policy import Policy
+from confide.kernel.randomness import Randomness
+from confide.kernel.sealing.identity import Identity, Roster
+from confide.kernel.sealing.streams import derive
+from confide.learning.networks import model_class
+from confide.learning.personal import Personal
 from confide.network.cores import Cores
 from confide.parties.hub import Hub
 from confide.parties.lead import Lead
-from confide.parties.ledger import Ledger
-from confide.parties.messages import Proposal
-from confide.parties.policy import Policy
 from confide.parties.site import Site
-from confide.parties.watcher import Watcher
-from confide.privacy.randomness import Randomness
-from confide.records.records import Records
-from confide.results.personal import Personal
-from confide.results.result import Result
-from confide.sealing.identity import Identity, Roster
-from confide.sealing.streams import derive
 from confide.study import Study
 
 

@@ -7,11 +7,11 @@ from functools import cache, partial
 from typing import Protocol
 
 from confide.errors import RunError
-from confide.parties.messages import MAX_MESSAGE_BYTES, REASONS, Harvest, Job, Note, Refusal, read_note
+from confide.kernel.messages import MAX_MESSAGE_BYTES, REASONS, Harvest, Job, Note, Refusal, read_note
+from confide.kernel.sealing.ckks import Blocks
+from confide.kernel.sealing.identity import Roster
+from confide.kernel.sealing.streams import digest
 from confide.parties.receipt_box import ReceiptBox
-from confide.sealing.ckks import Blocks
-from confide.sealing.identity import Roster
-from confide.sealing.streams import digest
 from confide.version import VERSION
 
 # What a site may get over by itself, or with its steward's help.

@@ -17,16 +17,16 @@ from numpy.typing import NDArray
 
 from confide.errors import ConfideError
 from confide.files import replacing, slug, write_private
-from confide.parties.ledger import Ledger
-from confide.parties.policy import Policy
-from confide.records.records import Records
-from confide.records.stack import Stack
+from confide.kernel.ledger import Ledger
+from confide.kernel.patients.records import Records
+from confide.kernel.patients.stack import Stack
+from confide.kernel.policy import Policy
 from confide.study.documents import read_toml, validated
 from confide.version import VERSION
 
 if TYPE_CHECKING:
-    from confide.results.personal import Personal
-    from confide.results.result import Result
+    from confide.analyses.result import Result
+    from confide.learning.personal import Personal
 
 POLICY_FILE = "policy.toml"
 _RECORDS_FORMAT = {"confide": "records", "format": "1"}
@@ -134,7 +134,7 @@ class DiskVault:
                     file.unlink()
 
     def keep_result(self, approval: int, result: "Result", personal: "Personal | None") -> None:
-        from confide.results.personal import beside
+        from confide.learning.personal import beside
 
         out = self.result_folder(approval, result.study.name)
         out.parent.mkdir(mode=0o700, exist_ok=True)

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from confide.errors import ConfideError
 from confide.files import slug, write_private
-from confide.sealing.identity import Card, Identity, Role, Roster
+from confide.kernel.sealing.identity import Card, Identity, Role, Roster
 from confide.study.documents import parse_json, read_bytes, validated
 
 FORMAT = 1

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
 
-from confide.parties.messages import MAX_MESSAGE_BYTES, Harvest, Job, Refusal, Reply, Signed, read_note
-from confide.sealing import ckks
-from confide.sealing.identity import Roster
-from confide.sealing.streams import digest
+from confide.kernel.messages import MAX_MESSAGE_BYTES, Harvest, Job, Refusal, Reply, Signed, read_note
+from confide.kernel.sealing import ckks
+from confide.kernel.sealing.identity import Roster
+from confide.kernel.sealing.streams import digest
 
 
 @dataclass

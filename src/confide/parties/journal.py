@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 from zlib import crc32
 
 from confide.errors import ConfideError
-from confide.parties.storage import Database
+from confide.kernel.storage import Database
 from confide.values import pack, unpack
 from confide.version import VERSION
 

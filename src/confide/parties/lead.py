@@ -12,14 +12,16 @@ from typing import TypeVar
 
 import numpy as np
 
+from confide.analyses import pipeline
+from confide.analyses.guard import TooFewPatients
+from confide.analyses.result import Result
+from confide.analyses.vertical.lead import conduct
+from confide.analyses.vertical.parcels import Post
 from confide.errors import ConfideError, RunError
-from confide.methods import pipeline
-from confide.methods.guard import TooFewPatients
-from confide.methods.steps import Ask, Plan, Total, drive
-from confide.parties.courier import Courier, Hopeless, Link
-from confide.parties.greeting import Greeting, schedule_digest
-from confide.parties.journal import Journal
-from confide.parties.messages import (
+from confide.federation.steps import Ask, Plan, Total, drive
+from confide.federation.watcher import Watcher
+from confide.kernel.greeting import Greeting, schedule_digest
+from confide.kernel.messages import (
     Delivery,
     LetterKind,
     Offer,
@@ -27,14 +29,12 @@ from confide.parties.messages import (
     Request,
     private_letter,
 )
+from confide.kernel.sealing.identity import Identity, Roster
+from confide.kernel.sealing.streams import digest
+from confide.kernel.sealing.sums import BrokenSum, RunKeys, SealedSum
+from confide.parties.courier import Courier, Hopeless, Link
+from confide.parties.journal import Journal
 from confide.parties.receipt_box import ReceiptBox
-from confide.parties.vertical.lead import conduct
-from confide.parties.vertical.parcels import Post
-from confide.parties.watcher import Watcher
-from confide.results.result import Result
-from confide.sealing.identity import Identity, Roster
-from confide.sealing.streams import digest
-from confide.sealing.sums import BrokenSum, RunKeys, SealedSum
 from confide.values import Vector
 from confide.version import VERSION
 

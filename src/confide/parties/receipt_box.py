@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from confide.parties.messages import Receipts
-from confide.parties.storage import Database
-from confide.sealing.identity import Card
+from confide.kernel.messages import Receipts
+from confide.kernel.sealing.identity import Card
+from confide.kernel.storage import Database
 
 RECEIPTS_FILE = "receipts.sqlite"
 _FORMAT = 1

@@ -8,16 +8,17 @@ from typing import Any
 
 from cryptography.exceptions import InvalidTag
 
+from confide.analyses.pipeline import schedule_of
+from confide.analyses.result import Result
+from confide.analyses.vertical import gate as vertical
 from confide.errors import ConfideError
-from confide.methods.personal import personalise
-from confide.methods.pipeline import schedule_of
-from confide.parties import messages
-from confide.parties.gate import Gate
-from confide.parties.greeting import greet, schedule_digest
-from confide.parties.ledger import Approval, Ledger
-from confide.parties.ledger.history import State, plain_spending
-from confide.parties.ledger.ledger import RolledBack, Session
-from confide.parties.messages import (
+from confide.kernel import messages
+from confide.kernel.gate import Gate
+from confide.kernel.greeting import greet, schedule_digest
+from confide.kernel.ledger import Approval, Ledger
+from confide.kernel.ledger.history import State, plain_spending
+from confide.kernel.ledger.ledger import RolledBack, Session
+from confide.kernel.messages import (
     Delivery,
     Note,
     Offer,
@@ -29,16 +30,15 @@ from confide.parties.messages import (
     Signed,
     parsed,
 )
-from confide.parties.storage import Damaged
+from confide.kernel.patients.records import Records
+from confide.kernel.randomness import Randomness
+from confide.kernel.sealing.ckks import Blocks
+from confide.kernel.sealing.identity import Identity, Roster
+from confide.kernel.sealing.streams import digest
+from confide.kernel.storage import Damaged
+from confide.learning.personal import Personal
+from confide.learning.personalising import personalise
 from confide.parties.vault import Vault
-from confide.parties.vertical import gate as vertical
-from confide.privacy.randomness import Randomness
-from confide.records.records import Records
-from confide.results.personal import Personal
-from confide.results.result import Result
-from confide.sealing.ckks import Blocks
-from confide.sealing.identity import Identity, Roster
-from confide.sealing.streams import digest
 from confide.study import Study
 from confide.version import VERSION
 from confide.wording import escaped

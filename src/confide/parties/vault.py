@@ -2,10 +2,10 @@
 
 from typing import Protocol
 
-from confide.parties.policy import Policy
-from confide.records.records import Records
-from confide.results.personal import Personal
-from confide.results.result import Result
+from confide.analyses.result import Result
+from confide.kernel.patients.records import Records
+from confide.kernel.policy import Policy
+from confide.learning.personal import Personal
 
 
 class Vault(Protocol):

@@ -3,10 +3,10 @@
 import shutil
 from collections.abc import Collection
 
+from confide.data.pretrained.frozen import CACHE_FOLDER
 from confide.errors import ConfideError
-from confide.parties.cohorts import Cohort, near_match, remembered
+from confide.kernel.cohorts import Cohort, near_match, remembered
 from confide.parties.disk_vault import DiskVault
-from confide.records.pretrained.frozen import CACHE_FOLDER
 
 
 def withdraw(vault: DiskVault, fingerprints: Collection[int], split_key: bytes) -> dict[int, int | None]:

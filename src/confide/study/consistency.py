@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from confide.analyses.vertical.settings import VERTICAL_TASKS
 from confide.errors import ConfideError, nearest
 from confide.study.actigraphy import FOLDER
 from confide.study.documents import MAX_DOCUMENT_BYTES
 from confide.study.settings import LOCAL_ROUNDS
 from confide.study.speech import Recording
 from confide.study.tasks import check_task_tables
-from confide.study.vertical import VERTICAL_TASKS
 from confide.study.windows import Windows
 
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from confide.analyses.vertical.settings import Vertical
 from confide.study.actigraphy import Actigraphy
 from confide.study.arrays import Shapes
 from confide.study.code_sets import CodeSet
@@ -29,7 +30,6 @@ from confide.study.search import Compare, CrossValidation
 from confide.study.section import Name, Section
 from confide.study.settings import Data, Model, Preprocessing, Privacy, Report, Training
 from confide.study.tasks import Regression, Selection, Transfer, with_task_split
-from confide.study.vertical import Vertical
 from confide.study.windows import DAYS, SEQUENCE_MODELS, Windows
 
 MAX_ARRAY_FEATURES = 16

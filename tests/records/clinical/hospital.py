@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from confide.records.clinical.cohort import cohort_table
+from confide.data.clinical.cohort import cohort_table
 from confide.study import parse_study
 
 PASSWORD = "s3cret-Pa55"

@@ -20,8 +20,8 @@ from records.tabular import refusal, write
 from support import cohorts
 
 from confide.api.loopback import Loopback
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.records.loading import load_records
 
 # The third entry has no entry record of its own.
 HOSPITAL = {"1": patient(), "2": patient(), "3": Person([Event(-5, "anxiety")]), "4": patient()}

@@ -3,8 +3,8 @@ import gzip
 import pytest
 from records.clinical.hospital import CODE, Event, fhir, patient, resource, rows, study, write_fhir
 
+from confide.data.clinical import fhir as reader
 from confide.errors import ConfideError
-from confide.records.clinical import fhir as reader
 
 ANXIETY, BIPOLAR = resource("1", Event(-5, "anxiety")), resource("1", Event(5, "bipolar"))
 PHQ9 = resource("1", Event(-5, "phq9", 12))

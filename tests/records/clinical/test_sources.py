@@ -27,10 +27,10 @@ from records.clinical.hospital import (
     write_postgres,
 )
 
+from confide.data.clinical import databases, table_files
+from confide.data.loaded import summarise
+from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.records.clinical import databases, table_files
-from confide.records.loaded import summarise
-from confide.records.loading import load_records
 from confide.study import load_study
 
 HOSPITAL = people()

@@ -9,8 +9,8 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 
 from confide.errors import ConfideError
+from confide.kernel.messages import REASONS
 from confide.network.credentials import Address
-from confide.parties.messages import REASONS
 
 # OpenSSL's codes for a certificate that names other hosts, or other IP addresses.
 _WRONG_NAME = (62, 64)

@@ -20,11 +20,11 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from confide.errors import ConfideError
+from confide.kernel.messages import MAX_MESSAGE_BYTES
 from confide.network.credentials import Address
 from confide.network.flower import wire
 from confide.network.flower.faults import LinkFault, explain
 from confide.parties.home import Home
-from confide.parties.messages import MAX_MESSAGE_BYTES
 from confide.version import VERSION
 
 log = logging.getLogger("confide.site")

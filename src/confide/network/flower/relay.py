@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
+from confide.kernel.sealing.identity import Card, Roster
 from confide.network.flower import wire
 from confide.parties.hub import Hub
-from confide.sealing.identity import Card, Roster
 
 # How long a harvest waits for the sites that are at work.
 _HARVEST_SECONDS = 2.0

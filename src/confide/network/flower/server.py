@@ -20,12 +20,12 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from confide.errors import ConfideError
+from confide.kernel.messages import REASONS
+from confide.kernel.sealing.identity import Card, Roster
 from confide.network.credentials import Address
 from confide.network.flower import wire
 from confide.network.flower.relay import Relay
 from confide.network.flower.superlink import SuperLink
-from confide.parties.messages import REASONS
-from confide.sealing.identity import Card, Roster
 from confide.version import VERSION
 
 log = logging.getLogger("confide.hub")

@@ -15,8 +15,8 @@ from flwr.supercore.constant import NOOP_FEDERATION_ID, TaskType
 from flwr.superlink.main import create_app
 from flwr.superlink.routers.control import middlewares as control
 
+from confide.kernel.sealing.identity import Card
 from confide.network.flower import wire
-from confide.sealing.identity import Card
 
 _INSTRUCTION_SECONDS = 30 * 24 * 3600.0
 

@@ -7,7 +7,7 @@ from flwr.proto.fleet_pb2 import PushMessagesRequest
 from flwr.proto.message_pb2 import Message, Metadata, ObjectTree
 from flwr.proto.node_pb2 import Node
 
-from confide.parties.messages import MAX_MESSAGE_BYTES
+from confide.kernel.messages import MAX_MESSAGE_BYTES
 
 MAX_SMALL_BODY = 4096
 MAX_BODY = MAX_MESSAGE_BYTES + MAX_SMALL_BODY

@@ -1,0 +1,1 @@
+"""A folder for each task that a study can name."""

@@ -1,0 +1,90 @@
+"""A comparison's candidates, in one table and one chart."""
+
+from confide.report.blocks import Block, Figure, Figures, Section, Table, Text
+from confide.report.charts import GREY, ORANGE, Estimate, around, forest
+from confide.report.words import (
+    UNDEFINED,
+    Record,
+    chosen_how,
+    estimate,
+    head_title,
+    plain,
+)
+from confide.study import Head, Study
+
+# More heads than this would not fit across a page. metrics.json has them all.
+_MOST_HEADS = 4
+
+
+def _measure(head: Head) -> tuple[str, str]:
+    return ("r2", "R²") if head.range else ("auc", "AUC")
+
+
+def _score_title(study: Study) -> str:
+    titles = " and ".join(dict.fromkeys(_measure(head)[1] for head in study.heads))
+    return titles if len(study.heads) == 1 else f"Mean {titles}"
+
+
+def _score(entry: Record) -> str:
+    return UNDEFINED if entry["score"] is None else f"{entry['score']:.3f}"
+
+
+def _interval(study: Study, entry: Record) -> list[float]:
+    """The mean of the heads' ends, which is wide enough however their errors go together."""
+    measured = [(entry["heads"][head.name], _measure(head)[0]) for head in study.heads]
+    ends = [record[f"{name}_interval"] for record, name in measured if record.get(name) is not None]
+    return [sum(end) / len(end) for end in zip(*ends, strict=True)]
+
+
+def candidates_table(study: Study, search: Record) -> Table:
+    if len(study.heads) > 1:
+        columns = [(head, _measure(head)[0], head_title(study, head)) for head in study.heads[:_MOST_HEADS]]
+    else:
+        (head,) = study.heads
+        error = ("rmse", "RMSE") if head.range else ("brier", "Brier score")
+        columns = [(head, _measure(head)[0], "With its interval"), (head, *error)]
+    rows = [
+        (
+            plain(entry["name"]) + " (chosen)" * (entry["name"] == search["winner"]),
+            _score(entry),
+            *(estimate(entry["heads"][head.name], name, head) for head, name, _ in columns),
+        )
+        for entry in search["candidates"]
+    ]
+    where = chosen_how(search)
+    caption = f"Each candidate {where}, with 95% intervals. Only the chosen one met the test patients."
+    return Table(caption, ("Candidate", _score_title(study), *(title for *_, title in columns)), rows)
+
+
+def candidates_section(study: Study, search: Record) -> Section:
+    points = []
+    for entry in search["candidates"]:
+        colour = ORANGE if entry["name"] == search["winner"] else GREY
+        interval = _interval(study, entry)
+        points.append(Estimate(plain(entry["name"]), _score(entry), entry["score"], interval, colour))
+    blocks: list[Block] = [candidates_table(study, search)]
+    if values := [value for point in points for value in (point.value, *point.interval) if value is not None]:
+        title = _score_title(study)
+        chart = forest(f"{title} of each candidate", points, around(title, values))
+        blocks.append(
+            Figures(
+                [
+                    Figure(
+                        "candidates",
+                        f"{title} of each candidate, with its 95% interval. The chosen is orange.",
+                        chart,
+                    )
+                ]
+            )
+        )
+    budget = (
+        ""
+        if study.privacy.exact
+        else " The candidates shared the budget, so each bore more noise than it would alone."
+    )
+    caution = (
+        "The best of several is flattered by luck, so quote its figures on the test patients and not these. Where "
+        f"intervals overlap, the order may be chance.{budget} The sites approved the whole comparison, with the "
+        f"digest {plain(search['digest'])[:16]}."
+    )
+    return Section("The candidates", [*blocks, Text(caution)])

@@ -1,0 +1,58 @@
+"""What a baseline table describes, and the groups into which its first outcome divides the patients."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from confide.data.encoding import placed
+from confide.kernel.patients.parts import Part
+from confide.study import Study
+
+
+class Variable(NamedTuple):
+    name: str
+    levels: tuple[str, ...] = ()
+    range: tuple[float, float] | None = None
+
+
+def variables_of(study: Study) -> list[Variable]:
+    """The features, then each outcome that does not make the groups."""
+    features = [Variable(name, tuple(map(str, f.levels)), f.range) for name, f in study.features.items()]
+    return features + _outcomes(study)[_grouped(study) :]
+
+
+def groups_of(study: Study) -> tuple[str, ...]:
+    """A row can lack the first outcome only where there are others."""
+    if not _grouped(study):
+        return ("all",)
+    return _outcomes(study)[0].levels + ("not recorded",) * (len(study.outcomes) > 1)
+
+
+def table_of(part: Part) -> tuple[NDArray[np.intp], list[NDArray[np.float64]]]:
+    """Each row's group, and each variable's values: a level's index, or a number's place from −1 to 1."""
+    study = part.study
+    values = [
+        placed(column, feature.range) if feature.range else column
+        for feature, column in zip(study.features.values(), part.features.T, strict=True)
+    ]
+    outcomes = []
+    for name, outcome in study.outcomes.items():
+        reached = part.targets[:, study.places_of(name)].sum(axis=1)
+        outcomes.append(reached * 2 - 1 if outcome.kind == "score" else reached)
+    groups = outcomes.pop(0) if _grouped(study) else np.zeros(len(part.patient))
+    return np.nan_to_num(groups, nan=len(groups_of(study)) - 1).astype(np.intp), values + outcomes
+
+
+def _grouped(study: Study) -> bool:
+    return not study.heads[0].range
+
+
+def _outcomes(study: Study) -> list[Variable]:
+    found = []
+    for name, outcome in study.outcomes.items():
+        levels: tuple[str, ...] = () if outcome.kind == "score" else ("no", "yes")
+        if outcome.kind == "bands":
+            levels = outcome.band_names
+        found.append(Variable(name, levels, outcome.heads(name)[0].range))
+    return found

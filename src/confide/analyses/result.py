@@ -1,0 +1,192 @@
+"""A finished study: its model, its metrics, and the files that hold them."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from confide.analyses import folder
+from confide.data.loading import load_records
+from confide.data.pretrained.weights import fetch
+from confide.data.sources import Source
+from confide.errors import ConfideError, nearest
+from confide.learning.networks import model_class
+from confide.learning.networks.base import MAX_WEIGHTS
+from confide.learning.networks.building import build, without_values
+from confide.learning.personal import FOLDER, Personal, beside
+from confide.learning.predictions import prediction_table, with_days
+from confide.learning.predictor import Predictor
+from confide.learning.preprocessing.transform import Transform
+from confide.study import Study, parse_study
+from confide.study.documents import check_outline, parse_json, read_bytes
+
+FILES = ("model.json", "model.safetensors", "metrics.json")
+
+
+@dataclass(frozen=True)
+class Result:
+    """A task that trains no ordinary model has no `predictor`, and all its findings are in `metrics`.
+
+    `personal` has each site's personal model after a simulation. `own` is a real site's, and is never saved.
+    """
+
+    study: Study
+    predictor: Predictor | None
+    metrics: dict[str, Any]
+    personal: dict[str, Personal] = field(default_factory=dict)
+    own: Personal | None = None
+
+    @property
+    def model(self) -> Predictor:
+        """The predictor, for what cannot do without one."""
+        if self.study.vertical:
+            raise ConfideError(
+                f"`{self.study.name}` is vertical, so each site keeps its own part of the model. "
+                'To apply it, run the study with task = "vertical_predict", as its report says.'
+            )
+        if self.predictor is None:
+            raise ConfideError(
+                f'`{self.study.name}` has task = "{self.study.task}", so its result holds no model to apply. '
+                "Its findings are in report.html and metrics.json. Give the result of a study that trains one."
+            )
+        return self.predictor
+
+    def personal_model(self, site: str | None = None) -> Personal | None:
+        """That of a simulated `site`, or else this site's own if it has one."""
+        if site is None:
+            return self.own
+        known = self.personal | ({self.own.site: self.own} if self.own else {})
+        if site not in known:
+            mend = nearest(site, known) if known else "Leave it out, or set `training.personal` in the study."
+            raise ConfideError(f"--site: this result has no personal model of `{site}`. {mend}")
+        return known[site]
+
+    def predict(
+        self, data: Source, *, mapping: Path | None = None, site: str | None = None, shared: bool = False
+    ) -> pl.DataFrame:
+        """A row for each row of `data`, in its order: the patient, then each outcome's calibrated prediction.
+
+        It uses `personal_model(site)` where there is one, unless the `shared` model is asked for.
+        """
+        if shared and site is not None:
+            raise ConfideError("Give --site for a personal model, or --shared, but not both.")
+        personal = None if shared else self.personal_model(site)
+        predictor = personal.predictor if personal else self.model
+        fetch(self.study)
+        loaded = load_records(self.study, data, outcomes=False, mapping=mapping)
+        records = loaded.records
+        table = prediction_table(
+            self.study,
+            records.patients,
+            predictor.probabilities(self.study, records.features, *records.arrays.values()),
+        )
+        return table if loaded.days is None else with_days(self.study, table, loaded.days)
+
+    def save(self, out: str | Path) -> None:
+        """Write the result folder. An earlier result there is replaced whole, or not at all."""
+        from confide.report.rendering import render
+
+        personal = {
+            f"{FOLDER}/{number}.safetensors": own.to_bytes(self.model)
+            for number, own in enumerate(self.personal.values(), start=1)
+        }
+        folder.replace(Path(out), {**self.files(), **render(self.study, self.metrics), **personal})
+
+    def files(self) -> dict[str, bytes]:
+        predictor = self.predictor
+        named = predictor.module(self.study).named_parameters() if predictor else ()
+        weights = safetensors.numpy.save({name: p.detach().numpy() for name, p in named if p.requires_grad})
+        model = {
+            **folder.MARK,
+            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "study": self.study.document(),
+        }
+        if predictor:
+            model |= {
+                "preprocessing": dict(predictor.transform),
+                "capacity": predictor.capacity,
+                "calibration": {"slope": predictor.slope, "offset": predictor.offset},
+            }
+        return dict(zip(FILES, (_json(model), weights, _json(self.metrics)), strict=True))
+
+    @classmethod
+    def from_files(
+        cls, files: Mapping[str, bytes], origin: str, vet: Callable[[Study], None] = lambda study: None
+    ) -> Self:
+        """`vet` sees the study before its model is built."""
+        with _reading("model.json", origin):
+            model = parse_json(files["model.json"])
+            if (found := model["format"]) != folder.MARK["format"]:
+                raise ConfideError(f"{origin}: saved in format {found!r}. Upgrade Confide to open it.")
+            study = parse_study(model["study"], origin)
+            vet(study)
+        with _reading("model.safetensors", origin):
+            if model.get("weights_sha256") != hashlib.sha256(files["model.safetensors"]).hexdigest():
+                raise ValueError("it does not belong to model.json")
+            saved = safetensors.numpy.load(files["model.safetensors"])
+        with _reading("model.json", origin):
+            predictor = _predictor(study, model, saved) if saved or "preprocessing" in model else None
+        with _reading("metrics.json", origin):
+            check_outline(metrics := parse_json(files["metrics.json"]))
+        return cls(study, predictor, metrics)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        mend = "Give the folder that `simulate` or `run` wrote."
+        files = {name: read_bytes(Path(path, name), folder.MAX_FILE_BYTES, mend=mend) for name in FILES}
+        result = cls.from_files(files, str(path))
+        if not result.study.training.personal:
+            return result
+        read, own = partial(Personal.load, study=result.study, shared=result.model), beside(Path(path))
+        simulated = map(read, sorted(Path(path).glob(f"{FOLDER}/*.safetensors")))
+        return replace(
+            result, personal={each.site: each for each in simulated}, own=read(own) if own.exists() else None
+        )
+
+
+@contextmanager
+def _reading(file: str, origin: str) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, AttributeError, OverflowError, SafetensorError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ConfideError(f"{origin}: {file} is damaged ({cause}). Restore it from a copy.") from None
+
+
+def _check_size(study: Study) -> None:
+    """The study in a file may ask for any model, so it is first built without values."""
+    model_class(study).check(study)
+    if sum(weights.numel() for weights in without_values(study).parameters()) > MAX_WEIGHTS:
+        raise ValueError(f"its model passes the limit of {MAX_WEIGHTS:,} weights")
+
+
+def _predictor(study: Study, model: Mapping[str, Any], saved: Mapping[str, Any]) -> Predictor:
+    arrays: dict[str, Any] = {
+        key: np.array(v, float) if isinstance(v, list) else v for key, v in model["preprocessing"].items()
+    }
+    transform = Transform(**arrays)
+    transform.check(study)
+    _check_size(study)
+    named = build(study, transform.width, model["capacity"]).named_parameters()
+    predictor = Predictor(
+        transform=transform,
+        capacity=model["capacity"],
+        weights=np.concatenate([saved[name].ravel() for name, p in named if p.requires_grad]),
+        slope=np.array(model["calibration"]["slope"], float),
+        offset=np.array(model["calibration"]["offset"], float),
+    )
+    predictor.check(study)
+    return predictor
+
+
+def _json(plain: Any) -> bytes:
+    return json.dumps(plain, indent=1, allow_nan=False, default=lambda array: array.tolist()).encode()

@@ -1,0 +1,89 @@
+"""The account of a feature selection, and the study that trains on what it chose."""
+
+from collections.abc import Sequence
+
+import tomli_w
+from scipy.special import ndtri
+
+from confide.report import words
+from confide.report.blocks import Account, Block, Section, Table, Text
+from confide.report.words import Record
+from confide.study import Study
+from confide.wording import counted, with_minus
+
+NEXT_STUDY = "selected.toml"
+
+
+def selection_account(study: Study, metrics: Record) -> Account:
+    found, candidates, exact = metrics["selection"], study.code_set.candidates, study.privacy.exact
+    codes, scores = ([each[key] for each in found["selected"]] for key in ("code", "score"))
+    if not set(codes) <= set(candidates):
+        raise ValueError("a selected code is no candidate")
+    outcome = study.heads[0].outcome
+    done = (
+        f"{counted(len(candidates), 'candidate code')} were ranked for {outcome} ({words.definition(study, outcome)}) "
+        f"on the train patients of {words.sites(metrics)}."
+    )
+    findings = [f"Selected: {counted(len(codes), 'code')}. The study {NEXT_STUDY} trains on them."]
+    if not codes:
+        findings = ["No code told the patients apart. It takes more patients, or commoner codes."]
+    if not exact:
+        chance = -ndtri(0.025 / len(candidates))
+        clear = sum(abs(score) > chance for score in scores)
+        findings.append(
+            f"Of these, {clear:,} stand out from what chance and noise would give (|z| > {chance:.1f})."
+        )
+    rows = [
+        (str(rank), str(code), with_minus(f"{score:+.2f}"))
+        for rank, (code, score) in enumerate(zip(codes, scores, strict=True), 1)
+    ]
+    chosen = Table(
+        "The codes, best first. A plus marks one that goes with the outcome.",
+        ("Rank", "Code", "Score" if exact else "z"),
+        rows,
+        2,
+    )
+    steps = [(f"{step['codes']:,d}", f"{step['auc']:.3f}") for step in found.get("search", ())]
+    search = [Table("The search, on held-out patients.", ("Codes", "Mean AUC"), steps)] * bool(steps)
+    if found.get("search") == []:
+        findings.append("Too few patients had the outcome to search for the number of codes.")
+    blocks: list[Block] = [*search, chosen]
+    return Account(
+        done,
+        findings,
+        search,
+        "Feature selection",
+        [Section("Selected codes", blocks)],
+        [Text(f"{done} {_method(study)}", "paste")],
+        files={NEXT_STUDY: _next_study(study, codes)},
+    )
+
+
+def _method(study: Study) -> str:
+    if not study.privacy.exact:
+        return (
+            "Each patient's codes were scaled to unit length and summed by outcome, with Gaussian noise. Codes were "
+            "ranked one by one, by the difference of the two means over its standard error."
+        )
+    said = (
+        "Each site fitted LightGBM. The signed roots of the codes' gains, summed over the sites, gave a shortlist, "
+        "which one ridge logistic regression over all sites put in order."
+    )
+    said += " Only codes found at every site were eligible." * study.selection.everywhere
+    return said + (
+        f" Their number rose in steps of {study.selection.step}, until three in a row had raised the AUC on a "
+        "held-out quarter of the patients by less than 2%."
+    ) * (not study.selection.keep)
+
+
+def _next_study(study: Study, codes: Sequence[int | str]) -> bytes:
+    document = study.document()
+    (name,) = study.array_features
+    for table, key in ((document, "task"), (document, "selection"), (document["features"], name)):
+        table.pop(key, None)
+    document["name"] = f"{study.name[:490]}-model"
+    document["privacy"]["epsilon"] = study.privacy.epsilon
+    for code in codes:
+        feature = study.code_set.feature(name, code, cohort=bool(study.cohort))
+        document["features"].setdefault(f"{name} {code}", feature)
+    return tomli_w.dumps(document).encode()

@@ -1,0 +1,117 @@
+"""Transfer: training that starts at another study's model, and strays from it only as far as the evidence allows."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from scipy.special import logit
+
+from confide.analyses.analysis import Task
+from confide.analyses.result import Result
+from confide.analyses.saved import origin
+from confide.analyses.train.analysis import TRAIN, train_and_test
+from confide.analyses.transfer.inheritance import KINDS, Inheritance, layers_of
+from confide.errors import ConfideError
+from confide.federation.steps import Plan, Steps
+from confide.kernel.schedule import Phase
+from confide.learning import fitting
+from confide.learning.federating.start import Start, starting_point
+from confide.learning.networks.building import build, flat_weights, for_each_weight
+from confide.learning.predictor import Predictor
+from confide.learning.preprocessing.moments import Moments
+from confide.learning.preprocessing.preparation import Prepared
+from confide.study import Study
+from confide.values import LARGEST_VALUE, Vector
+
+# A small site needs more of its budget for the intercept and the slope, and less for all the other weights.
+_SHARES = {"census": 0.04, "moments": 0.08, "training": 0.53, "recalibration": 0.35}
+# The pace of a layer that starts afresh, and the information about a weight at which a kept one has half of it.
+_FULL_PACE, _HALF_INFORMATION = 0.5, 25.0
+_HIDDEN_PACE = 0.1
+# About how far two outcomes' prevalences lie apart.
+_PREVALENCE_GAP = 0.12
+
+
+@dataclass(frozen=True)
+class _Anchored(Start):
+    """The optimiser moves the change from the first model, of which each weight takes its share in `paces`.
+
+    Stopping short and weight decay then both hold the model near the saved one, and not near zero.
+    """
+
+    paces: Vector
+
+    @property
+    def weights(self) -> Vector:
+        return np.zeros(len(self.paces))
+
+    def at(self, weights: Vector) -> Predictor:
+        return super().at(self.predictor.weights + self.paces * weights)
+
+
+def _phases(study: Study) -> dict[str, Phase]:
+    for key, wrong, mend in (
+        ("model.kind", study.model.kind not in KINDS, 'Use "logistic" or "mlp"'),
+        ("training.method", study.training.method != "fedsgd", 'Use "fedsgd"'),
+        ("training.personal", study.training.personal, "Remove it"),
+        ("preprocessing.pca", study.preprocessing.pca, "Remove it"),
+        ("preprocessing.balance", study.preprocessing.balance != "none", "Remove it"),
+    ):
+        if wrong:
+            raise ConfideError(f'{key}: task = "transfer" cannot use this setting. {mend}.')
+    return {
+        name: replace(phase, share=_SHARES.get(name, phase.share))
+        for name, phase in TRAIN.phases(study).items()
+        if name != "second moment"
+    }
+
+
+def _run(plan: Plan) -> Steps[Result]:
+    assert plan.saved, "`saved_model` demands one"
+    inherited = Inheritance(plan.study, plan.saved, plan.screen.columns)
+    result = yield from train_and_test(plan, fitting.fit(plan, begin=partial(_start, inherited)))
+    taken = {"layers": inherited.layers, "features": inherited.features}
+    return replace(result, metrics=result.metrics | {"transferred_from": origin(plan.saved) | taken})
+
+
+TRANSFER = Task(_phases, _run)
+
+
+def _start(inherited: Inheritance, plan: Plan, prepared: Prepared) -> Start:
+    study, transform = plan.study, inherited.transform(prepared.transform)
+    # Whitened, a number has a variance near 1, and so have a feature's levels together.
+    usual = starting_point(
+        plan, replace(prepared, transform=transform, row_norm=math.sqrt(len(study.features)))
+    )
+    capacity = usual.predictor.capacity
+    if inherited.layers != ["linear"]:
+        capacity = max(capacity, inherited.predictor.capacity)
+    module = build(study, transform.width, capacity, plan.seed)
+    inherited.fill(module, transform)
+
+    terms = plan.schedule.terms("moments", sites=prepared.sites)
+    blur = Moments().site_noise(terms) * math.sqrt(prepared.sites) / prepared.count.weight
+    trust = 1 / (1 + (blur / _PREVALENCE_GAP) ** 2) if "linear" in inherited.layers else 1.0
+    with torch.no_grad():
+        typical = module.eval()(torch.zeros(1, transform.width))[0].numpy()
+        module.linear.bias.data += torch.tensor(
+            trust * (logit(prepared.prevalence) - typical), dtype=torch.float32
+        )
+
+    # What the patients say about one weight, discounted by the noise in all the gradients together.
+    information = prepared.count.weight * usual.curvature
+    noise = prepared.evidence / prepared.signal * usual.clip / math.sqrt(_SHARES["training"])
+    information /= 1 + noise**2 / information
+    kept_pace = information / (information + _HALF_INFORMATION)
+    paces: dict[torch.Tensor, float] = {}
+    for name, layer in layers_of(module).items():
+        pace = 0 if name in study.transfer.freeze else kept_pace if name in inherited.layers else 1
+        paces |= dict.fromkeys(layer.parameters(), pace * (_FULL_PACE if name == "linear" else _HIDDEN_PACE))
+    paces[module.linear.bias] = _FULL_PACE
+    weights = flat_weights(module).clip(-LARGEST_VALUE, LARGEST_VALUE)
+    first = usual.predictor.but(capacity=capacity, weights=weights)
+    return _Anchored(
+        **vars(replace(usual, predictor=first)), paces=for_each_weight(module, paces.__getitem__)
+    )

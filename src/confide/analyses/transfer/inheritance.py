@@ -1,0 +1,188 @@
+"""Carrying a saved model's preprocessing and weights over to a study with other columns and outcomes."""
+
+from collections.abc import Collection
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from confide.analyses.result import Result
+from confide.data.encoding import Encoding
+from confide.errors import ConfideError, nearest
+from confide.learning.networks.base import Model
+from confide.learning.networks.building import build
+from confide.learning.preprocessing.transform import Transform
+from confide.study import Study
+from confide.study.codes import code_key
+from confide.values import LARGEST_VALUE, Vector
+
+KINDS = ("logistic", "mlp")
+_INPUT_LAYERS, _HEAD_LAYERS = ("linear", "hidden.0"), ("linear", "output")
+# Of the axes that PCA left out.
+_UNSEEN_SPREAD = 0.1
+
+
+def layers_of(module: nn.Module) -> dict[str, nn.Linear]:
+    return {name: layer for name, layer in module.named_modules() if isinstance(layer, nn.Linear)}
+
+
+class Inheritance:
+    """What `study` takes from `saved`, or ConfideError if the two do not fit. `withheld` columns stay out."""
+
+    def __init__(self, study: Study, saved: Result, withheld: Collection[int] = ()) -> None:
+        self.study, self.source, self.predictor = study, saved.study, saved.model
+        if self.source.model.kind not in KINDS or self.predictor.by_fold:
+            raise ConfideError(
+                f"--model: transfer starts from one logistic or mlp model, which `{self.source.name}` does not hold."
+            )
+        for name in (*study.vectors, *self.source.vectors):
+            raise ConfideError(f"features.{name}: transfer takes numbers and levels only. Train a new model.")
+        self.features = [name for name in study.features if name in self.source.features]
+        self._ours, self._theirs = self._shared_columns(withheld)
+        self._heads = self._matching_heads()
+        self._module = self.predictor.module(self.source)
+        self.layers = self._kept_layers()
+
+    def transform(self, fitted: Transform) -> Transform:
+        """A shared column is scaled as the saved model knows it, and a new one as `fitted` has it."""
+        old, centre, scale = self.predictor.transform, fitted.centre.copy(), fitted.scale.copy()
+        centre[self._ours], scale[self._ours] = old.centre[self._theirs], old.scale[self._theirs]
+        spans = Encoding(self.study).columns
+        for name in self.features:
+            if (ours := self.study.features[name].range) and (theirs := self.source.features[name].range):
+                column, stretch = spans[name].start, (ours[1] - ours[0]) / (theirs[1] - theirs[0])
+                centre[column] = (
+                    centre[column] + (sum(theirs) - sum(ours)) / (theirs[1] - theirs[0])
+                ) / stretch
+                scale[column] *= stretch
+        basis = None
+        if self._covariance is not None:
+            # A small site could not afford to fit this preconditioner.
+            spreads, axes = np.linalg.eigh(self._covariance[np.ix_(self._theirs, self._theirs)])
+            basis = np.eye(len(centre))
+            basis[np.ix_(self._ours, self._ours)] = (axes / np.sqrt(spreads)) @ axes.T
+        return Transform(
+            centre=centre.clip(-LARGEST_VALUE, LARGEST_VALUE),
+            scale=scale.clip(max=LARGEST_VALUE),
+            limit=old.limit,
+            basis=basis,
+        )
+
+    def fill(self, module: Model, transform: Transform) -> None:
+        """Writes the kept layers into `module`. With all of them and every column, it predicts as the saved one."""
+        signs = np.where([head.outcome in self.study.transfer.opposite for head in self.study.heads], -1, 1)
+        slope, offset = (signs * each[self._heads] for each in (self.predictor.slope, self.predictor.offset))
+        old, new = layers_of(self._module), layers_of(module)
+        for name in self.layers:
+            weight = old[name].weight.detach().double().numpy()
+            bias = np.zeros(len(weight)) if old[name].bias is None else old[name].bias.detach().numpy()
+            if name in _INPUT_LAYERS:
+                weight = self._on_new_columns(weight, transform)
+            if name in _HEAD_LAYERS:
+                weight, bias = weight[self._heads] * slope[:, None], bias[self._heads] * slope + offset
+            if name == "output":
+                weight *= self.predictor.capacity / max(module.capacity, 1e-30)
+            new[name].weight.data = torch.tensor(weight, dtype=torch.float32).contiguous()
+            if new[name].bias is not None:
+                new[name].bias.data = torch.tensor(bias, dtype=torch.float32)
+        if "output" in new and "output" not in self.layers:
+            nn.init.zeros_(new["output"].weight)
+
+    @cached_property
+    def _covariance(self) -> Vector | None:
+        """That of the saved model's columns, as far as its whitening shows it."""
+        if (basis := self.predictor.transform.basis) is None:
+            return None
+        axes, lengths, _ = np.linalg.svd(basis)
+        spreads = np.append(lengths.clip(min=1e-3) ** -2, np.full(len(axes) - len(lengths), _UNSEEN_SPREAD))
+        return np.asarray((axes * spreads) @ axes.T)
+
+    def _on_new_columns(self, weight: Vector, transform: Transform) -> Vector:
+        plain, covariance = np.zeros((len(weight), transform.width)), self._covariance
+        if covariance is None or (basis := self.predictor.transform.basis) is None:
+            plain[:, self._ours] = weight[:, self._theirs]
+        else:
+            # A column that is gone is guessed from the shared ones, which so take over its weight.
+            shared = covariance[self._theirs]
+            guess = np.linalg.solve(shared[:, self._theirs], shared)
+            plain[:, self._ours] = weight @ (guess @ basis).T
+        return (
+            plain
+            if transform.basis is None
+            else np.asarray(np.linalg.solve(transform.basis, plain.T).T, float)
+        )
+
+    def _shared_columns(self, withheld: Collection[int]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Features are matched by name, and their levels by value. A column that the model ignores is not shared."""
+        ours, theirs = _columns(self.study), _columns(self.source)
+        for name in self.features:
+            if not any(feature == name for feature, _ in ours.keys() & theirs.keys()):
+                known = self.source.features[name]
+                raise ConfideError(
+                    f"features.{name}: the saved model knows it "
+                    f"{'as a number' if known.range else f'by the levels {list(known.levels[:12])}'}. "
+                    "Describe it so, and recode the site's values in a mapping file; or give it another name."
+                )
+        used = self.predictor.transform.scale != 0
+        pairs = [(place, theirs[key]) for key, place in ours.items() if key in theirs and used[theirs[key]]]
+        if not pairs:
+            raise ConfideError(
+                "features: none has the name of one of the saved model's. Name those that are the same alike. "
+                + nearest(next(iter(self.study.features)), self.source.features)
+            )
+        if not (pairs := [pair for pair in pairs if pair[0] not in withheld]):
+            raise ConfideError(
+                "features: each that the saved model shares marks out too few patients for an exact study. "
+                "Add patients, or train a new model."
+            )
+        new, old = np.array(pairs).T
+        return new, old
+
+    def _matching_heads(self) -> list[int]:
+        """For each head, the saved one that it starts from: the one named, one of its own name, or the first."""
+        old = {head.outcome: at for at, head in reversed(list(enumerate(self.source.heads)))}
+        old |= {head.name: at for at, head in enumerate(self.source.heads)}
+        like = self.study.transfer.like
+        for name, other in like.items():
+            if other not in old:
+                raise ConfideError(
+                    f"transfer.like.{name}: the saved model has no `{other}`. {nearest(other, old)}"
+                )
+        return [old.get(like.get(h.outcome, h.name), old.get(h.outcome, 0)) for h in self.study.heads]
+
+    def _kept_layers(self) -> list[str]:
+        old, new = layers_of(self._module), layers_of(build(self.study, 1, 1))
+        asked = self.study.transfer.keep
+        kept = [name for name in new if name in (asked or old)]
+        hidden = [name for name in new if name != "linear"]
+        for name in (*asked, *self.study.transfer.freeze):
+            if name not in old or name not in kept:
+                raise ConfideError(
+                    f"transfer: `{name}` is not a layer of both models, or is frozen and not kept. "
+                    + nearest(name, [layer for layer in new if layer in old])
+                )
+        for name in kept:
+            side = "in_features" if name == "output" else "out_features"
+            deeper = name == "output" and len(old) != len(new)
+            if name != "linear" and (deeper or getattr(old[name], side) != getattr(new[name], side)):
+                widths = [layer.out_features for key, layer in old.items() if key.startswith("hidden")]
+                raise ConfideError(
+                    f"model.hidden: the saved model's is {widths}, so `{name}` does not fit. "
+                    "Use the same, or list the layers that do fit in transfer.keep."
+                )
+            if name in hidden and (lacking := set(hidden[: hidden.index(name)]) - set(kept)):
+                raise ConfideError(
+                    f"transfer.keep: `{name}` means nothing without `{min(lacking)}`. Keep both."
+                )
+        return kept
+
+
+def _columns(study: Study) -> dict[tuple[str, object], int]:
+    """Each encoded column's place, by its feature and its meaning."""
+    return {
+        (name, meaning): span.start + at
+        for name, span in Encoding(study).columns.items()
+        for at, meaning in enumerate([code_key(level) for level in study.features[name].levels] or [(), None])
+    }

@@ -1,0 +1,154 @@
+"""A site's history from the tables of OMOP CDM 5.4."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from confide.data.clinical.duplicates import Merged, merge, record_numbers
+from confide.data.clinical.history import ENTRY, UNDATED, ConceptSet, History, check_size, unanswerable
+from confide.data.clinical.store import VOCABULARY_TABLES, Condition, Store, canonical
+from confide.data.clinical.vocabulary import codes_of, resolve
+
+
+class EventTable(NamedTuple):
+    """Its concepts are in DOMAIN_concept_id and, as first coded, DOMAIN_source_concept_id."""
+
+    name: str
+    date: str
+
+
+DOMAINS = {
+    "condition": EventTable("condition_occurrence", "condition_start_date"),
+    "drug": EventTable("drug_exposure", "drug_exposure_start_date"),
+    "procedure": EventTable("procedure_occurrence", "procedure_date"),
+    "device": EventTable("device_exposure", "device_exposure_start_date"),
+    "measurement": EventTable("measurement", "measurement_date"),
+    "observation": EventTable("observation", "observation_date"),
+    "visit": EventTable("visit_occurrence", "visit_start_date"),
+}
+TABLES = {
+    "person",
+    "observation_period",
+    "death",
+    *VOCABULARY_TABLES,
+    *(table for table, _ in DOMAINS.values()),
+}
+_VALUE_COLUMNS = ("value_as_number", "operator_concept_id", "unit_concept_id", "unit_source_value")
+_NUMBER = "person_source_value"
+_SEXES = {"8532": "female", "8507": "male"}
+# The operators <, <=, >= and >: the number beside one is a bound, not the value.
+_BOUNDS = ["4171756", "4171754", "4171755", "4172704"]
+
+
+def read_omop(store: Store, sets: dict[str, ConceptSet]) -> History:
+    tables = {domain: table for domain, table in DOMAINS.items() if store.columns(table.name) is not None}
+    for required in ("person", "observation_period"):
+        store.require(required)
+    if not tables:
+        store.require("condition_occurrence")
+    resolved = resolve(store, sets)
+    for place, domains in resolved.domains.items():
+        if lacking := sorted(domains & DOMAINS.keys() - tables.keys()):
+            resolved.causes[place] = f"it needs the table `{DOMAINS[lacking[0]].name}`. Add that table"
+    absent = unanswerable(store.origin, resolved.causes, sets)
+    asked = pl.DataFrame(
+        [(place, concept) for place, ids in resolved.ids.items() if place not in absent for concept in ids],
+        schema={"place": pl.String, "concept": pl.String},
+        orient="row",
+    )
+    # Entry records come first, so that every other table is read for those patients only.
+    entry = pl.col("place") == ENTRY
+    entries = pl.concat([_events(store, domain, asked.filter(entry), []) for domain in tables])
+    entrants = {"person_id": entries["patient"].drop_nulls().unique().sort().to_list()}
+    merged, patients = _people(store, entrants)
+    others = [_events(store, domain, asked.filter(~entry), [patients]) for domain in tables]
+    events = pl.concat([entries, *others])
+    check_size(len(events), store.origin)
+    return History(
+        merged.people,
+        merged.renamed(_periods(store, patients)),
+        merged.renamed(_with_units(store, events)),
+        merged.aliases,
+        f"person_id and {_NUMBER}" if _NUMBER in store.require("person") else "person_id",
+        absent,
+        resolved.notes + merged.notes,
+    )
+
+
+def omop_identifiers(store: Store) -> pl.Series:
+    """Every person's id and record number."""
+    rows = store.select("person", ["person_id"], optional=[_NUMBER])
+    return pl.concat([canonical(rows["person_id"]), record_numbers(rows[_NUMBER])]).drop_nulls()
+
+
+def _events(store: Store, domain: str, asked: pl.DataFrame, patients: Sequence[Condition]) -> pl.DataFrame:
+    table, date = DOMAINS[domain]
+    standard, source = f"{domain}_concept_id", f"{domain}_source_concept_id"
+    coded = [standard, source] if source in (store.columns(table) or ()) else [standard]
+    concepts = dict.fromkeys(coded, asked["concept"].unique().sort().to_list())
+    rows = store.select(table, ["person_id", date, *coded], concepts, *patients, optional=_VALUE_COLUMNS)
+    rows = rows.with_columns(
+        store.dates(table, rows[date]),
+        store.numbers(table, rows["value_as_number"]),
+        canonical(rows["person_id"]),
+    )
+    bounded = pl.col("operator_concept_id").is_in(_BOUNDS).fill_null(False)
+    return pl.concat(
+        [rows.with_columns(concept=column).join(asked, on="concept") for column in coded]
+    ).select(
+        "place",
+        "concept",
+        "unit_concept_id",
+        "unit_source_value",
+        patient="person_id",
+        earliest=pl.col(date).fill_null(UNDATED[0]),
+        latest=pl.col(date).fill_null(UNDATED[1]),
+        value=pl.when(~bounded).then("value_as_number"),
+    )
+
+
+def _with_units(store: Store, events: pl.DataFrame) -> pl.DataFrame:
+    unit = pl.col("unit_concept_id").replace("0", None)
+    ids = events.select(unit.drop_nulls().unique()).to_series()
+    codes = dict(codes_of(store, ids).select("concept_id", "concept_code").iter_rows())
+    named = unit.replace_strict(codes, default=None, return_dtype=pl.String)
+    return events.with_columns(unit=pl.coalesce(named, "unit_source_value", "concept " + unit)).drop(
+        "unit_concept_id", "unit_source_value"
+    )
+
+
+def _people(store: Store, entrants: Condition) -> tuple[Merged, Condition]:
+    """The entrants with all who share their record numbers, and the condition that selects these people."""
+    needed = ["person_id", "gender_concept_id", "year_of_birth"]
+    optional = ["month_of_birth", "day_of_birth", _NUMBER]
+    rows = store.select("person", needed, entrants, optional=optional)
+    if numbers := record_numbers(rows[_NUMBER]).drop_nulls().unique().sort().to_list():
+        rows = store.select("person", needed, {**entrants, _NUMBER: numbers}, optional=optional)
+    rows = rows.drop_nulls("person_id")
+    rows = rows.with_columns(patient=canonical(rows["person_id"]), alias=record_numbers(rows[_NUMBER]))
+    patients = {"person_id": rows["patient"].unique().sort().to_list()}
+    birth = {
+        part: store.numbers("person", rows[f"{part}_of_birth"]).cast(pl.Int64, strict=False).replace(0, None)
+        for part in ("year", "month", "day")
+    }
+    sex = pl.col("gender_concept_id").replace_strict(_SEXES, default=None)
+    people = rows.select("patient", spelled="person_id", sex=sex, **birth).unique()
+    if store.columns("death") is None:
+        people = people.with_columns(died=pl.lit(None, pl.Date))
+    else:
+        deaths = store.select("death", ["person_id", "death_date"], patients)
+        died = store.dates("death", deaths["death_date"])
+        deaths = deaths.select(patient=canonical(deaths["person_id"]), died=died)
+        people = people.join(deaths.group_by("patient").min(), on="patient", how="left")
+    # The bar keeps a record number apart from another person's id.
+    claims = rows.select("patient", "alias", name="|" + pl.col("alias"))
+    return merge(people, claims, store.where("person")), patients
+
+
+def _periods(store: Store, patients: Condition) -> pl.DataFrame:
+    table = "observation_period"
+    ends = {end: f"{table}_{end}_date" for end in ("start", "end")}
+    rows = store.select(table, ["person_id", *ends.values()], patients)
+    dates = {end: store.dates(table, rows[ends[end]]) for end in ends}
+    return rows.select(patient=canonical(rows["person_id"]), **dates)

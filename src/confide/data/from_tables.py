@@ -1,0 +1,108 @@
+"""From a site's tables to its records, a row each. Other kinds of study build on these steps."""
+
+from pathlib import Path
+
+import numpy as np
+
+from confide.data.loaded import Loaded
+from confide.data.sources import Source, origin_of, path_of
+from confide.data.tables.checking import Checker
+from confide.data.tables.code_lists import gathered
+from confide.data.tables.folders import join
+from confide.data.tables.freesurfer import with_subjects
+from confide.data.tables.identifiers import canonical_form, identifiers, site_names
+from confide.data.tables.mapping import Mapping
+from confide.data.tables.reading import read_tables
+from confide.data.tables.table import Request, Table
+from confide.errors import ConfideError
+from confide.kernel.patients.records import Records
+from confide.study import Study
+from confide.study.codes import fold
+
+
+def load_rows(
+    study: Study, source: Source, site: Mapping, *, outcomes: bool, site_column: str | None
+) -> Loaded:
+    tables, notes = study_tables(study, source, site, outcomes=outcomes, site_column=site_column)
+    table = join(tables, origin_of(source), study.data.patient)
+    checker = Checker(table, site.file.decimal, notes=[*notes, *table.notes])
+    return checked(study, checker, path_of(source), site, outcomes=outcomes, site_column=site_column)
+
+
+def checked(
+    study: Study,
+    checker: Checker,
+    path: Path | None,
+    site: Mapping,
+    *,
+    outcomes: bool,
+    site_column: str | None,
+) -> Loaded:
+    """A record for each row of the checker's table."""
+    patient, table = study.data.patient, checker.table
+    patients = sites = identified_by = None
+    with checker.problems.collecting():
+        if patient and checker.columns([patient], "names the patient") and (column := table.find(patient)):
+            patients, identified_by = identifiers(column, checker.problems), column.name
+    with checker.problems.collecting():
+        if site_column and (columns := checker.columns([site_column], "names the site")):
+            sites = site_names(columns, checker.problems)
+    targets = checker.targets(study) if outcomes else np.full((len(table), len(study.heads)), np.nan)
+    features, arrays = checker.features(study.read_features), {}
+    if study.array_features:
+        from confide.data.kinds import read_arrays
+
+        arrays = read_arrays(
+            study, checker, path, site, None if patients is None else canonical_form(patients)
+        )
+    checker.problems.raise_any()
+    if not len(table):
+        raise ConfideError(f"{table.origin}: no rows of the study's columns. Export it again.")
+    if study.vectors:
+        features = np.hstack([features, *(arrays.pop(name).data for name in study.vectors)])
+    records = Records(features, targets, patients, arrays)
+    return Loaded(records, table.origin, sites, tuple(checker.notes), patient_column=identified_by)
+
+
+def study_tables(
+    study: Study, source: Source, site: Mapping, *, outcomes: bool, site_column: str | None
+) -> tuple[list[Table], list[str]]:
+    """The columns that the study needs, under the study's names, and notes for the steward."""
+    features = [column for name, feature in study.read_features.items() for column in feature.columns(name)]
+    answers = [column for outcome in study.outcomes.values() for column in outcome.columns if outcomes]
+    patient = [study.data.patient] if study.data.patient else []
+    text = [*patient, site_column] if site_column else patient
+    text = [*text, *(column for name in study.array_features for column in study.feature_columns[name])]
+    text += [*study.windows.date, *study.windows.form_date] if study.windows else []
+    features += [study.actigraphy.days] if study.actigraphy else []
+    text += (coded := study.code_columns)
+    subject = [study.data.freesurfer] if study.data.freesurfer else []
+    text += subject
+    names = [*text, *features, *answers]
+    request = Request(
+        names=site.site_names(names),
+        numeric=site.site_names(names) - site.site_names(text),
+        patient=site.site_names(patient),
+        outcomes=site.site_names(answers),
+        encoding=site.file.encoding,
+        trust_quotes=site.file.trust_quotes,
+        sheet=site.file.sheet,
+        decimal=site.file.decimal,
+        one_name_will_do=not patient,
+    )
+    tables, notes = read_tables(source, request, origin_of(source))
+    tables = with_subjects(tables, request.patient, site.site_names(subject), only_listed=outcomes)
+    site.check_found(tables, names)
+    _check_not_omop(tables)
+    notes += site.notes
+    return [gathered(site.apply(table, names), study.data.patient, coded) for table in tables], notes
+
+
+def _check_not_omop(tables: list[Table]) -> None:
+    """Only the reader of health records sees that two of an export's persons have one record number."""
+    for table in tables if len(tables) > 1 else ():
+        if {"person_id", "person_source_value"} <= set(map(fold, table.header)):
+            raise ConfideError(
+                f"{table.origin}: OMOP's table of persons needs a study with a `[cohort]`. Add one, or give "
+                "tables without `person_source_value`."
+            )

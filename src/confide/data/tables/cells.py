@@ -1,0 +1,166 @@
+"""Turning a column's cells into numbers or codes. Other rows can have a cell refused, but never reread."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from math import inf, nan
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from confide.data.tables.problems import Problems, shown
+from confide.data.tables.table import Column
+from confide.errors import ConfideError
+from confide.study.codes import NEARLY_ZERO, code_key
+
+Key = float | str
+Floats = NDArray[np.float64]
+
+# What programs write for a missing value, in lower case.
+NO_VALUE = ("", ".", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "#null!", "\\n", "none")
+# Stands for a cell that has no meaning in the study, until it is reported.
+UNKNOWN = inf
+
+_GROUPED = r"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+({point}\d*)?$"
+EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+
+
+def is_readable(column: Column) -> bool:
+    kind = column.values.dtype
+    return not kind.is_nested() and kind not in (pl.Binary, pl.Object, pl.Duration)
+
+
+def readable(column: Column) -> pl.Series:
+    if not is_readable(column):
+        raise ConfideError(
+            f"{column.origin}, column {shown(column.name)}: holds {column.values.dtype}. "
+            "Give one number or word a cell."
+        )
+    return column.values
+
+
+def decode(column: Column, meaning: Callable[[Key], float]) -> Floats:
+    """`meaning` of each cell's key, asked once for each spelling. An empty cell gives NaN."""
+    values = readable(column)
+    if values.dtype.is_numeric() or values.dtype == pl.Boolean:
+        if (small := _small_codes(values)) is not None:
+            table = np.full(256, nan)
+            for code in np.flatnonzero(np.bincount(small)[:255]):
+                table[code] = meaning(float(code))
+            return table.take(small)
+        values = pl.Series(_floats(values), nan_to_null=True)
+    text = values.cast(pl.String)
+    spellings = text.unique().drop_nulls().sort()
+    table = np.array([*(meaning(code_key(cell)) for cell in spellings), nan])
+    return table.take(text.cast(pl.Enum(spellings)).to_physical().fill_null(len(spellings)).to_numpy())
+
+
+def _floats(values: pl.Series) -> Floats:
+    if values.dtype == pl.Float32:
+        # Through text, 0.1 stays 0.1 and still equals the study's code or cutoff.
+        values = values.cast(pl.String)
+    return values.cast(pl.Float64).to_numpy(writable=True)
+
+
+def _small_codes(values: pl.Series) -> NDArray[np.intp] | None:
+    """Whole numbers below 255, with 255 for a blank: most codes are such, and need no hashing."""
+    values = values.fill_nan(None) if values.dtype.is_float() else values
+    small = values.cast(pl.UInt8, strict=False)
+    if small.null_count() > values.null_count() or small.max() == 255:
+        return None
+    if not values.dtype.is_integer() and not small.cast(values.dtype).equals(values):
+        return None
+    return small.fill_null(255).to_numpy().astype(np.intp)
+
+
+@dataclass(frozen=True)
+class NumberStyle:
+    """What settles whether `1,234` is near one or above a thousand."""
+
+    decimal: str | None = None
+    expected: tuple[float, float] | None = None
+
+
+def numbers(column: Column, missing: Collection[Key], style: NumberStyle, problems: Problems) -> Floats:
+    values = readable(column)
+    if values.dtype.is_numeric() or values.dtype == pl.Boolean:
+        found = _floats(values)
+    else:
+        found = _parsed(column, missing, style, problems)
+    labelled = [code for code, label in column.labels.items() if code_key(label) in missing]
+    found[(found > 0) & (found < NEARLY_ZERO)] = 0
+    for code in (*missing, *labelled):
+        if isinstance(code, float):
+            found[found == code] = nan
+    if column.units != (1, 0):
+        # Rounded, so that a converted value that should equal a cutoff does.
+        found = np.round(found * column.units[0] + column.units[1], 10)
+    report_unknown(
+        column,
+        found,
+        problems,
+        "Expected a number. Mend the value, or list it under `missing` in the study or the mapping file.",
+    )
+    return found
+
+
+def report_unknown(column: Column, found: Floats, problems: Problems, cause: str) -> None:
+    if (unknown := np.isinf(found)).any():
+        problems.cells(column, pl.Series(unknown), cause)
+        found[unknown] = nan
+
+
+def _parsed(column: Column, missing: Collection[Key], style: NumberStyle, problems: Problems) -> Floats:
+    text = column.values.cast(pl.String)
+    plain = text.cast(pl.Float64, strict=False)
+    if plain.null_count() > text.null_count() or column.usual_mark != "." or style.decimal == ",":
+        plain = _local_numbers(column, text, style, problems)
+    found = plain.to_numpy(writable=True)
+    if len(words := (plain.is_null() & text.is_not_null()).arg_true()):
+
+        def meaning(key: Key) -> float:
+            return nan if key in missing or key in NO_VALUE else UNKNOWN if isinstance(key, str) else key
+
+        spelled = Column(column.name, text.gather(words), column.origin, column.rows)
+        found[words.to_numpy()] = decode(spelled, meaning)
+    return found
+
+
+def _local_numbers(column: Column, text: pl.Series, style: NumberStyle, problems: Problems) -> pl.Series:
+    """Numbers with either decimal mark, and with or without marks between thousands."""
+    text = text.str.strip_chars().str.replace("−", "-", literal=True)
+    with_point = text.cast(pl.Float64, strict=False)
+    with_comma = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    found = with_point.fill_null(with_comma)
+    if not text.str.contains(r"\d[^\d]\d{3}").any():
+        return found
+    grouped = pl.Series(dtype=pl.Float64).extend_constant(None, len(text))
+    for group, point in ((r"[,'’\s]", r"\."), (r"[.'’\s]", ",")):
+        digits = text.str.replace_all(group, "").str.replace(point, ".").cast(pl.Float64, strict=False)
+        fits = text.str.contains(_GROUPED.format(group=group, point=point))
+        grouped = grouped.fill_null(digits.set(~fits.fill_null(False), None))
+    either = text.str.contains(EITHER_WAY).fill_null(False)
+    found = found.fill_null(grouped)
+    marks = {mark: text.str.contains(rf"\{mark}\d*$").fill_null(False) for mark in ".,"}
+    proven = {mark for mark, has in marks.items() if (has & ~either & with_comma.is_not_null()).any()}
+    usual = column.usual_mark
+    for mark, has in marks.items():
+        doubtful = either & has
+        if style.decimal:
+            found = found if style.decimal == mark else grouped.zip_with(doubtful, found)
+            continue
+        if style.expected:
+            readings = (n * column.units[0] + column.units[1] for n in (found, grouped))
+            small, large = (n.is_between(*style.expected).fill_null(False) for n in readings)
+            if mark != (usual or "."):
+                found = grouped.zip_with(doubtful & large & ~small, found)
+                doubtful &= small | ~large
+            doubtful &= large | ~small
+        if proven != {mark} and (proven or mark != usual):
+            problems.cells(
+                column,
+                doubtful,
+                f'"{mark}" may mark decimals or thousands here. Export without marks between thousands, or '
+                'give `decimal = ","` or `decimal = "."` in the mapping file.',
+            )
+    return found

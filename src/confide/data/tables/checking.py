@@ -1,0 +1,211 @@
+"""From a table to a study's records."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from math import nan
+
+import numpy as np
+import polars as pl
+
+from confide.data.tables.answers import item_scores
+from confide.data.tables.cells import (
+    NO_VALUE,
+    UNKNOWN,
+    Floats,
+    Key,
+    NumberStyle,
+    decode,
+    numbers,
+    report_unknown,
+)
+from confide.data.tables.code_lists import spellings
+from confide.data.tables.problems import Problems, nearest_column, shown
+from confide.data.tables.table import Column, Table
+from confide.study import Feature, Outcome, Study
+from confide.study.codes import code_key
+from confide.wording import counted
+
+
+def _keys(codes: Iterable[object]) -> set[Key]:
+    return set(map(code_key, codes))
+
+
+@dataclass
+class Checker:
+    """Reads a study's values out of a table, and gathers the problems and notes on the way."""
+
+    table: Table
+    decimal: str | None = None
+    problems: Problems = field(default_factory=Problems)
+    notes: list[str] = field(default_factory=list)
+
+    def columns(self, names: Sequence[str], role: str | None) -> list[Column]:
+        """Those of `names` that the table has. With a `role`, it must have one."""
+        found = [column for name in names for column in self.table.named(name)]
+        if role and not found:
+            self.problems.add(
+                f"{self.table.origin}: no column {' or '.join(map(shown, names))}, which {role}. "
+                f"{nearest_column(names[0], self.table.header)} A mapping file can give this site's name for it."
+            )
+        return found
+
+    def features(self, features: Mapping[str, Feature]) -> Floats:
+        found = np.empty((len(self.table), len(features)), order="F")
+        checkers = [Checker(self.table, self.decimal) for _ in features]
+        with ThreadPoolExecutor(min(pl.thread_pool_size(), 4)) as pool:
+            list(pool.map(Checker._fill, checkers, features, features.values(), found.T))
+        for checker in checkers:
+            self.problems.extend(checker.problems)
+            self.notes += checker.notes
+        return found
+
+    def _fill(self, name: str, feature: Feature, out: Floats) -> None:
+        names = feature.columns(name)
+        if feature.optional and not self.columns(names, None):
+            self.notes.append(f"{name}: no column {shown(names[0])}, so it is missing for everyone")
+        role = None if feature.optional else f"holds the feature `{name}`"
+        if feature.has is None:
+            out[:] = self._values(names, role, partial(self._feature, name, feature))
+        else:
+            self._flag(name, feature.has, self.columns(names, role), out)
+        if feature.range:
+            self._clip(name, out, feature.range)
+
+    def _flag(self, name: str, code: int | str, columns: list[Column], out: Floats) -> None:
+        out[:] = 0 if columns else nan
+        for column in columns:
+            out[column.codes.join(spellings([code]), on="code")["row"].to_numpy()] = 1
+        if not out.any():
+            self.notes.append(f"{name}: nobody has the code {shown(code)}. Check the site's coding.")
+
+    def targets(self, study: Study) -> Floats:
+        found = []
+        lacking = [
+            name
+            for name, outcome in study.outcomes.items()
+            if outcome.optional and not self.columns(outcome.columns, None)
+        ]
+        for name, outcome in study.outcomes.items():
+            # A site with no outcome at all has more likely misnamed a column.
+            if name in lacking and len(lacking) < len(study.outcomes):
+                column = shown(outcome.columns[0])
+                self.notes.append(f"{name}: no column {column}, so it is missing for everyone")
+                found += [np.full(len(self.table), nan)] * len(outcome.heads(name))
+                continue
+            score = self._total(name, outcome) if outcome.key else self._outcome(name, outcome)
+            for head in outcome.heads(name):
+                if head.range:
+                    low, high = head.range
+                    self._clip(name, score, head.range)
+                    found.append((score - low) / (high - low))
+                elif head.cutoff is None:
+                    found.append(score)
+                else:
+                    found.append(np.where(np.isnan(score), nan, score >= head.cutoff))
+        return np.column_stack(found)
+
+    def _values(self, names: Sequence[str], role: str | None, read: Callable[[Column], Floats]) -> Floats:
+        """Row by row, the first of `names` that has a value. Tables that share a column must agree on it."""
+        self.columns(names, role)
+        found = None
+        for name in names:
+            columns = self.table.named(name)
+            with self.problems.collecting():
+                readings = [read(column) for column in columns]
+                for at, values in enumerate(readings):
+                    for other, earlier in zip(columns[:at], readings, strict=False):
+                        self.problems.cells(
+                            columns[at],
+                            pl.Series(np.abs(values - earlier) > 1e-9),
+                            f"Another column {shown(other.name)}, in {other.origin}, differs there. "
+                            "Rename or remove one of the two.",
+                        )
+                    found = values if found is None else np.where(np.isnan(found), values, found)
+        return np.full(len(self.table), nan) if found is None else found
+
+    def _clip(self, name: str, values: Floats, bounds: tuple[float, float]) -> None:
+        low, high = bounds
+        if outside := np.count_nonzero(values < low) + np.count_nonzero(values > high):
+            self.notes.append(
+                f"{name}: {counted(int(outside), 'value')} outside [{low:g}, {high:g}] "
+                f"{'was' if outside == 1 else 'were'} clipped"
+            )
+            np.clip(values, low, high, out=values)
+
+    def _feature(self, name: str, feature: Feature, column: Column) -> Floats:
+        missing = _keys(feature.missing)
+        if feature.range:
+            return numbers(column, missing, NumberStyle(self.decimal, feature.range), self.problems)
+        known = dict.fromkeys([*NO_VALUE, *missing], nan)
+        known |= {code_key(level): place for place, level in enumerate(feature.levels)}
+
+        def meaning(key: Key) -> float:
+            return known.get(key, known.get(code_key(column.labels.get(key, key)), UNKNOWN))
+
+        found = decode(column, meaning)
+        if feature.other_levels == "missing" and (others := np.isinf(found)).any():
+            self.notes.append(f"{name}: unlisted levels count as missing, in {counted(others.sum(), 'row')}")
+            found[others] = nan
+        levels = ", ".join(map(shown, feature.levels[:12])) + (", …" if len(feature.levels) > 12 else "")
+        report_unknown(
+            column,
+            found,
+            self.problems,
+            f"The levels of `{name}` are {levels}. Recode the value in the mapping file, or have the study "
+            "list it under `levels` or `missing`.",
+        )
+        return found
+
+    def _total(self, name: str, outcome: Outcome) -> Floats:
+        key = outcome.key
+        assert key
+        read = partial(item_scores, outcome=outcome, missing=_keys(outcome.missing), problems=self.problems)
+
+        def answers(item: int) -> Floats:
+            return self._values([outcome.items[item - 1]], f"is item {item} of the outcome `{name}`", read)
+
+        return np.asarray(key.total(answers))
+
+    def _outcome(self, name: str, outcome: Outcome) -> Floats:
+        def read(column: Column) -> Floats:
+            if outcome.positive:
+                return self._yes_or_no(name, outcome, column)
+            return numbers(
+                column, _keys(outcome.missing), NumberStyle(self.decimal, outcome.range), self.problems
+            )
+
+        return self._values(outcome.column, f"holds the outcome `{name}`", read)
+
+    def _yes_or_no(self, name: str, outcome: Outcome, column: Column) -> Floats:
+        positive = _keys(outcome.positive)
+        # As a diagnosis or a severity, "none" is as likely to mean no as to mean unknown.
+        known: dict[Key, float] = {word: UNKNOWN if word == "none" else nan for word in NO_VALUE}
+        for codes, target in ((outcome.missing, nan), (outcome.negative, 0.0), (outcome.positive, 1.0)):
+            known |= dict.fromkeys(_keys(codes), target)
+        kinds = set(map(type, positive))
+        unlisted: list[Key] = []
+
+        def meaning(key: Key) -> float:
+            readings = (key, code_key(column.labels.get(key, key)))
+            if listed := [known[reading] for reading in readings if reading in known]:
+                return listed[0]
+            # "Yes" is not negative just because the study codes a case as 1.
+            if outcome.negative or kinds.isdisjoint(map(type, readings)):
+                return UNKNOWN
+            unlisted.append(key)
+            return 0.0
+
+        found = decode(column, meaning)
+        if len(set(unlisted)) > 1:
+            values = ", ".join(map(shown, list(dict.fromkeys(unlisted))[:10]))
+            self.notes.append(f"{name}: counted as negative: {values}")
+        report_unknown(
+            column,
+            found,
+            self.problems,
+            f"`{name}` is positive for {', '.join(map(shown, outcome.positive[:12]))}. Recode the value in "
+            "the mapping file, or have the study list it under `positive`, `negative` or `missing`.",
+        )
+        return found

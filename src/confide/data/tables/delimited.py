@@ -1,0 +1,167 @@
+"""CSV and its kin."""
+
+import io
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+import polars as pl
+
+from confide.data.tables import limits
+from confide.data.tables.decoding import as_utf8
+from confide.data.tables.headers import check_last_row
+from confide.data.tables.layout import NARROWEST_WITH_NOTES, Layout, find_layout
+from confide.data.tables.problems import shown
+from confide.data.tables.quotes import check_quotes
+from confide.data.tables.table import Column, Request, Table, filled_rows, row_numbers
+from confide.errors import ConfideError
+from confide.study.codes import fold
+
+_SAMPLE_BYTES = 8_000_000
+_PLAIN_NUMBER = re.compile(r"-?\d*\.?\d+([eE][+-]?\d+)?")
+_QUOTED = re.compile(rb'"[^"]*"')
+# The first line says how lines end, so that no row can.
+_ENDS_IN_RETURN = re.compile(rb"[^\r\n]*+\r++(?!\n)")
+
+
+def read_delimited(data: bytes, origin: str, request: Request) -> list[Table]:
+    data = as_utf8(data, origin, request.encoding)
+    start = data[:_SAMPLE_BYTES]
+    if b"\0" in start:
+        raise ConfideError(f"{origin}: not a text table. Save it as CSV, or give it its format's ending.")
+    if _ENDS_IN_RETURN.match(start):
+        data = data.replace(b"\r", b"\n")
+    layout = find_layout(data[:_SAMPLE_BYTES], origin, request)
+    limits.check_shape(origin, 0, len(layout.header))
+    places = [] if layout.is_guess and request.names is not None else request.positions(layout.header)
+    if not places:
+        return [Table(origin, (), tuple(layout.header))]
+    data, notes = _without_footer(data, origin, layout)
+    check_quotes(data, origin, layout, trusted=request.trust_quotes)
+    try:
+        table = _read(data, origin, layout, places, request)
+    except pl.exceptions.PolarsError:
+        raise ConfideError(
+            f"{origin}: a quotation mark stands inside a value, or text follows a quoted one. "
+            "Open the file in a spreadsheet and save it again as CSV."
+        ) from None
+    last = data[-10_000:].rstrip(b"\r\n " + layout.separator.encode()).rpartition(b"\n")[2]
+    cells = last.decode(errors="ignore").replace('"', "").split(layout.separator)
+    check_last_row(cells, [row for row in layout.sample if any(row)][:-1], origin)
+    return [replace(table, notes=notes)]
+
+
+def _without_footer(data: bytes, origin: str, layout: Layout) -> tuple[bytes, tuple[str, ...]]:
+    """Closing lines with no separator, such as "(120 rows)", which would pass for patients."""
+    end = data.find(b"\n", data.rfind(layout.separator.encode())) + 1
+    if len(layout.header) < NARROWEST_WITH_NOTES or not end or not data[end:].strip() or b'"' in data[end:]:
+        return data, ()
+    return data[:end], (f"{origin}: the closing text {shown(data[end:].decode().strip())} is not a row",)
+
+
+def _check_widths(data: bytes, origin: str, layout: Layout) -> None:
+    """Refuse a row with a separator too many: its later values stand under the wrong names."""
+    width, separator = len(layout.header), layout.separator.encode()
+    rows = [row for row in layout.sample if any(row)]
+    # Some programs end every row but the header with a separator.
+    allowed = width + all(row[width:] == [""] for row in rows)
+    body = io.BytesIO(data)
+    for _ in range(layout.header_lines):
+        body.readline()
+    others = bytes(set(range(256)) - {*separator, *b'"\n'})
+    outline = b"".join(chunk.translate(None, others) for chunk in iter(lambda: body.read(1 << 16), b""))
+    if b'"' in outline:
+        outline = _QUOTED.sub(b"", outline.replace(b'""', b""))
+    if (at := outline.find(separator * allowed)) >= 0:
+        row = layout.header_rows + 1 + outline.count(b"\n", 0, at)
+        raise ConfideError(
+            f"{origin}, row {row}: more values than the header's {width} names. "
+            f"Put quotation marks around a value that holds {layout.separator!r}."
+        )
+
+
+def _check_lone_values(data: bytes, origin: str, layout: Layout) -> None:
+    """Refuse a line with no separator. At the end it is a closing note, so a later row must not make it a row."""
+    lines = pl.read_lines(data).to_series()[layout.header_lines :]
+    if not lines.filter(~lines.str.contains(layout.separator, literal=True)).str.contains(r"\S").any():
+        return
+    body = b"".join(islice(io.BytesIO(data), layout.header_lines, None))
+    body = _QUOTED.sub(b"quoted", body)
+    other = rb"[^\n%s]" % re.escape(layout.separator.encode())
+    if lone := re.search(rb"(?m)^(?=%s*+$)[^\n]*?\S" % other, body):
+        row = layout.header_rows + 1 + body.count(b"\n", 0, lone.start())
+        raise ConfideError(
+            f"{origin}, row {row}: one value with no {layout.separator!r} may be a note or a patient. "
+            "Remove the line, or give it all of the row's separators."
+        )
+
+
+def _read(data: bytes, origin: str, layout: Layout, places: list[int], request: Request) -> Table:
+    width = len(layout.header)
+    frame = _parse(data, origin, layout, places, request)
+    limits.check_shape(origin, len(frame), len(places))
+    series = frame.get_columns()
+    later = [values for place, values in zip(places, series, strict=True) if place]
+    if width >= NARROWEST_WITH_NOTES and not (later and filled_rows(later).all()):
+        _check_lone_values(data, origin, layout)
+    rows = row_numbers(layout.header_rows + 1, len(frame))
+    columns = (
+        Column(layout.header[place], values, origin, rows, usual_mark=layout.usual_mark)
+        for place, values in zip(places, series, strict=True)
+    )
+    table = Table(origin, tuple(columns), tuple(layout.header))
+    used = filled_rows(series)
+    if not used.all() and len(places) < width:
+        anything = pl.any_horizontal(pl.all().str.contains(r"\S")).fill_null(False)
+        used = _scan(data, layout, {}).select(anything).collect().to_series()
+    return table if used.all() else table.take(used.arg_true())
+
+
+def _parse(data: bytes, origin: str, layout: Layout, places: list[int], request: Request) -> pl.DataFrame:
+    """Numbers parsed as they are read, which is several times as fast as casting text, or else all text."""
+    types = {place: kind for place in places if (kind := _number_type(layout, place, request))}
+    # Polars notices a row that is too long only when it reads every column.
+    strict = len(places) == len(layout.header)
+    frame = None
+    for attempt in (types, dict.fromkeys(types, pl.Float64())):
+        with suppress(pl.exceptions.ComputeError, pl.exceptions.SchemaError):
+            frame = _scan(data, layout, attempt, strict=strict).select(pl.nth(places)).collect()
+            break
+    # As text, `NaN` and `Infinity` may be levels.
+    if frame is None or not all(own.is_finite().all() for own in frame if own.dtype.is_float()):
+        frame, strict = _scan(data, layout, {}).select(pl.nth(places)).collect(), False
+    if not strict:
+        _check_widths(data, origin, layout)
+    return frame
+
+
+def _number_type(layout: Layout, place: int, request: Request) -> pl.DataType | None:
+    if (
+        layout.usual_mark != "."
+        or request.decimal == ","
+        or fold(layout.header[place]) not in request.numeric
+    ):
+        return None
+    cells = {row[place] for row in layout.sample if place < len(row)} - {""}
+    if all(cell.isdigit() and len(cell) < 4 for cell in cells):
+        return pl.Int16()
+    return pl.Float64() if all(_PLAIN_NUMBER.fullmatch(cell) for cell in cells) else None
+
+
+def _scan(
+    data: bytes, layout: Layout, types: Mapping[int, pl.DataType], *, strict: bool = False
+) -> pl.LazyFrame:
+    return pl.scan_csv(
+        data,
+        has_header=False,
+        separator=layout.separator,
+        skip_lines=layout.header_lines,
+        schema={str(at): types.get(at, pl.String()) for at in range(len(layout.header))},
+        missing_columns="insert",
+        extra_columns="raise" if strict else "ignore",
+        truncate_ragged_lines=not strict,
+        raise_if_empty=False,
+        n_rows=limits.MAX_ROWS + 1,
+    )

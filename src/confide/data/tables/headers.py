@@ -1,0 +1,76 @@
+"""Finding the row of column names under a title."""
+
+from collections.abc import Sequence
+
+from confide.data.tables.problems import shown
+from confide.data.tables.table import Request, is_freesurfer, is_redcap
+from confide.errors import ConfideError
+from confide.study.codes import fold
+
+SEARCHED_ROWS = 100
+_TOTALS = ("total", "totals", "grand total", "sum")
+
+
+def known_names(row: Sequence[str], request: Request) -> int:
+    return len(request.names.intersection(map(fold, row))) if request.names else 0
+
+
+def find_header(rows: Sequence[Sequence[str]], origin: str, request: Request) -> int | None:
+    """The first row that names the patient column and another. The rows below are patients', and have no say.
+
+    Rows above it that lack the patient column are titles or labels, since a table under them would be refused.
+    Failing that, it is the first row that names two wanted columns, or else
+    the first row that names one and is wider than all above it. Each row of a data
+    dictionary names one too, but is no wider than the dictionary's own header.
+    """
+    counts, widths = [known_names(row, request) for row in rows], list(map(width_of, rows))
+    several = [at for at, count in enumerate(counts) if count > 1]
+    if not several:
+        return next(
+            (at for at, count in enumerate(counts) if count and widths[at] > max(widths[:at], default=0)),
+            None,
+        )
+    at = next((at for at in several if _names_patient(rows[at], request)), several[0])
+    # Where one name makes a table, a row above may be the header, and this one a patient's.
+    above = rows[:at]
+    if _names_patient(rows[at], request):
+        above = [row if _names_patient(row, request) else () for row in above]
+    earlier = find_header(above, origin, request) if request.one_name_will_do else None
+    if earlier is not None and (
+        _about_as_wide(widths[earlier], widths[at]) or _names_patient(rows[earlier], request)
+    ):
+        raise ConfideError(
+            f"{origin}: the row that begins {shown(rows[earlier][0])} and a row below it both name columns "
+            "that are read. Keep one row of names."
+        )
+    return at
+
+
+def _names_patient(row: Sequence[str], request: Request) -> bool:
+    """The tables of FreeSurfer and REDCap have their own names for that column."""
+    if not request.patient:
+        return False
+    return not request.patient.isdisjoint(map(fold, row)) or is_freesurfer(row) or is_redcap(row)
+
+
+def likely_header(rows: Sequence[Sequence[str]]) -> int:
+    """For a table that has no wanted column, or a draft: the first row that is about as wide as the table."""
+    widths = list(map(width_of, rows))
+    return next(at for at, width in enumerate(widths) if _about_as_wide(width, max(widths)))
+
+
+def width_of(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _about_as_wide(width: int, widest: int) -> bool:
+    return width > widest / 2 and width >= 0.8 * widest - 1
+
+
+def check_last_row(last: Sequence[str], above: Sequence[Sequence[str]], origin: str) -> None:
+    """Refuse a row of totals, which would pass for a patient."""
+    place, word = next(((at, fold(cell)) for at, cell in enumerate(last) if cell.strip()), (0, ""))
+    if word.rstrip(":") in _TOTALS and not any(fold(row[place]) == word for row in above if row[place:]):
+        raise ConfideError(
+            f"{origin}: the last row, `{last[place].strip()}`, is no patient. Delete that row."
+        )

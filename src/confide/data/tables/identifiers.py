@@ -1,0 +1,104 @@
+"""Who a row belongs to. A person who became two patients would get half the promised privacy."""
+
+import polars as pl
+
+from confide.data.tables.cells import NO_VALUE, readable
+from confide.data.tables.problems import Problems
+from confide.data.tables.table import Column
+from confide.study.codes import fold
+
+_ROUNDED = "Its last digits were lost when it was stored as a number. Export the column as text."
+
+
+def identifiers(column: Column, problems: Problems) -> pl.Series:
+    """Each row's identifier as the file spells it, less stray spaces and a number's `.0`."""
+    values = readable(column)
+    if values.dtype.is_integer():
+        text = values.cast(pl.String)
+    elif values.dtype.is_float():
+        exact_up_to = 2**53 if values.dtype == pl.Float64 else 2**24
+        problems.cells(column, values.fill_nan(None).abs() >= exact_up_to, _ROUNDED)
+        text = values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    else:
+        text = values.cast(pl.String)
+        text = text.str.replace(r"\.0+$", "") if values.dtype.is_decimal() else text
+        if not _all_digits(text):
+            text = _tidied(column, text, problems)
+    problems.cells(column, text.is_null(), "Every row must name its patient. Fill it in, or remove the row.")
+    return text.alias("patient")
+
+
+def _all_digits(text: pl.Series) -> bool:
+    return not text.cast(pl.UInt64, strict=False).has_nulls()
+
+
+def _tidied(column: Column, text: pl.Series, problems: Problems) -> pl.Series:
+    # Letters and then digits, the usual form, need no tidying.
+    if text.str.contains(r"^[A-Za-z_-]+[0-9][!-~]*$").all():
+        return text
+    problems.cells(column, (text := _trimmed(text)).str.contains(r"^\d([.,]\d{1,9})?E\+[1-9]\d$"), _ROUNDED)
+    text = _as_whole_numbers(text)
+    return text.set(text.str.to_lowercase().is_in(NO_VALUE).fill_null(False), None)
+
+
+def _trimmed(text: pl.Series) -> pl.Series:
+    if not text.str.contains(r"[^!-~]").any():
+        return text
+    visible = text.str.normalize("NFKC").str.replace_all(r"\p{Cf}", "")
+    return visible.str.replace_all(r"\s+", " ").str.strip_chars()
+
+
+def _as_whole_numbers(text: pl.Series) -> pl.Series:
+    if not text.str.contains(r"^\d+[.,eE]").any():
+        return text
+    cell = pl.first()
+    # R writes 100000 as 1e+05.
+    spelled_out = cell.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False).cast(pl.String)
+    whole = cell.str.replace(r"^(\d+)[.,]00?$|^(\d{4,})[.,]0+$", "${1}${2}")
+    plain = pl.when(cell.str.contains(r"^[0-9](\.[0-9]+)?[eE]\+(0[0-9]|1[0-5])$")).then(spelled_out)
+    return text.to_frame().select(plain.otherwise(whole)).to_series()
+
+
+def canonical_form(patients: pl.Series) -> pl.Series:
+    """The canonical form of each identifier. Two are one person exactly if their canonical forms are equal.
+
+    It is blind to letter case, spaces, Unicode form, and a number's `+`, leading zeros and `.0`. It depends on
+    the one cell alone: each test of the whole column here only skips a step that would change nothing.
+    """
+    if patients.str.contains(r"[^!-~]").any():
+        lower = _trimmed(patients).str.to_lowercase()
+        patients = lower.str.replace_many([" ", "ß", "ς"], ["", "ss", "σ"]).str.normalize("NFKC")
+    text = patients.str.to_lowercase()
+    if text.str.contains(r"^\+|\.000").any():
+        # `7,000` is left alone, since it is more often seven thousand.
+        text = text.str.replace(r"^\+?(\d+)\.0+$|^\+(\d+(?:,0+)?)$", "${1}${2}")
+    text = _as_whole_numbers(text)
+    return text.str.replace(r"^0+(\d+)$", "${1}") if text.str.starts_with("0").any() else text
+
+
+def people_in(column: Column, problems: Problems) -> pl.Series:
+    """Each row's identifier in its canonical form."""
+    return canonical_form(identifiers(column, problems))
+
+
+def first_spellings(patients: pl.Series) -> pl.Series:
+    """Each identifier as that person's first row spells it."""
+    rows = pl.DataFrame({"spelled": patients, "person": canonical_form(patients)})
+    return rows.select(pl.col("spelled").first().over("person")).to_series().alias(patients.name)
+
+
+def site_names(columns: list[Column], problems: Problems) -> pl.Series:
+    """Each row's site, from the first column that gives one, spelled as where it first appears."""
+    choices = (v.fill_nan(None) if v.dtype.is_float() else v for v in map(readable, columns))
+    text = pl.select(pl.coalesce(values.cast(pl.String) for values in choices)).to_series()
+    first: dict[str, str] = {}
+    names = {}
+    for cell in text.drop_nulls().unique(maintain_order=True):
+        name = " ".join(cell.split())
+        name = name.removesuffix(".0") if name.removesuffix(".0").isdigit() else name
+        names[cell] = first.setdefault(fold(name), name) or None
+    sites = text.replace_strict(names, default=None, return_dtype=pl.String)
+    problems.cells(
+        columns[0], sites.is_null(), "Every row must name its site. Fill it in, or remove the row."
+    )
+    return sites.alias("site")

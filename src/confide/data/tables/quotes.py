@@ -1,0 +1,101 @@
+"""Making sure that one row's quotation marks take in no other row.
+
+Each line is judged by itself and the header. One that could be a row is refused inside a quoted value, and
+prose is refused outside one, so no line can be read in both places.
+"""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from confide.data.tables.layout import NARROWEST_WITH_NOTES, Layout
+from confide.errors import ConfideError
+
+_MEND = "Export the table again, with quotation marks around every value that holds one."
+_SETTING = "write `trust_quotes = true` in the mapping file."
+
+
+def check_quotes(data: bytes, origin: str, layout: Layout, *, trusted: bool) -> None:
+    """`trusted` is the site's word that its program quotes every value that holds a mark or a line break."""
+    lines = pl.read_lines(data).to_series()
+    inside = _continued_lines(lines, origin, layout) if b'"' in data else None
+    if trusted:
+        return
+    # Where the header has a space after each separator, so have the rows.
+    padded = f"{layout.separator} " in re.sub(r'"[^"]*"', "", lines[layout.header_lines - 1])
+    prose = pl.Series(np.zeros(len(lines), bool)) if padded else _is_prose(lines, layout)
+    outside = prose.arg_true()
+    if inside is not None:
+        # On the line that ends a value, the rest of the row follows the closing mark.
+        own = pl.when(pl.col("line").str.contains(_row(layout))).then("line")
+        text = inside.select(own.otherwise(pl.col("line").str.extract(r'^((?:[^"]|"")*)'))).to_series()
+        rows = _fits(text, layout) if padded else _fits(text, layout) & ~_is_prose(text, layout)
+        for start, at in inside.filter(rows).select("first", "at")[:1].iter_rows():
+            raise ConfideError(
+                f"{origin}, line {start + 1}: a quotation mark opens a value that takes in line {at + 1}, "
+                f"which could be a row of its own. {_MEND} If the line is truly part of the value, {_SETTING}"
+            )
+        outside = outside.filter(~outside.is_in(pl.concat([inside["first"], inside["at"]]).implode()))
+    outside = outside.filter(outside >= layout.header_lines)
+    for at in outside.filter(_fits(lines.gather(outside), layout))[:1]:
+        raise ConfideError(
+            f"{origin}, line {at + 1}: may be a row or a line of prose. Put quotation marks around a value "
+            f"that has several lines. If the line is truly a row, {_SETTING}"
+        )
+
+
+def _row(layout: Layout) -> str:
+    """Only marks that open a value may span lines. Others come in pairs, whose second opens no value."""
+    separator = re.escape(layout.separator)
+    paired = rf'"(?:[^"\n]*[^"\n{separator}])?"'
+    value = rf'(?:"[^"]*")*(?:[^"\n{separator}]|{paired})*'
+    return rf"^{value}(?:{separator}{value})*$"
+
+
+def _continued_lines(lines: pl.Series, origin: str, layout: Layout) -> pl.DataFrame | None:
+    """Each `line` that begins inside a quoted value, with its place `at` and that of its row's `first`."""
+    unfinished = (~lines.str.contains(_row(layout))).arg_true()
+    if not len(unfinished := unfinished.filter(unfinished >= layout.header_lines)):
+        return None
+    # A row goes on to the first line at which its marks are even in number.
+    even = np.flatnonzero(
+        lines.str.count_matches('"', literal=True)[layout.header_lines :].cum_sum() % 2 == 0
+    )
+    last = np.append(even + layout.header_lines, len(lines) - 1)
+    first = np.append(layout.header_lines, last[:-1] + 1)
+    chosen = np.unique(np.searchsorted(last, unfinished))
+    rows = pl.DataFrame({"first": first[chosen], "last": last[chosen]})
+    rows = rows.select("first", at=pl.int_ranges("first", pl.col("last") + 1)).explode("at")
+    rows = rows.with_columns(line=lines.gather(rows["at"]))
+    whole = rows.group_by("first", maintain_order=True).agg(pl.col("line").str.join("\n"))
+    for start in whole.filter(~pl.col("line").str.contains(_row(layout)))["first"][:1]:
+        raise ConfideError(
+            f"{origin}, line {start + 1}: a quotation mark is never closed, or stands inside an unquoted "
+            f"value. {_MEND}"
+        )
+    return rows.filter(pl.col("at") > pl.col("first"))
+
+
+def _fits(lines: pl.Series, layout: Layout) -> pl.Series:
+    """Whether a row may have as many cells as each line. It may lack its last ones, or end in a separator."""
+    width, bare = len(layout.header), lines.str.replace_all(r'"[^"]*"', "quoted")
+    count = bare.str.count_matches(layout.separator, literal=True)
+    # Between a pair of marks inside a value, a separator still parts two cells.
+    some = lines.str.contains(layout.separator, literal=True) | (width < NARROWEST_WITH_NOTES)
+    return some & (count <= width) & lines.str.contains(r"\S")
+
+
+def _is_prose(lines: pl.Series, layout: Layout) -> pl.Series:
+    """Prose has a space after each separator, but for those in a number, and no code or number as a cell."""
+    mark = re.escape(layout.separator)
+    code = rf"(?:^|{mark}) *[^ {mark}]*[0-9][^ {mark}]* *(?:{mark}|$)"
+    prose = ~lines.str.contains(rf"(?:^|[^0-9]){mark}[^ ]|{mark}[^ 0-9]|{code}")
+    if len(layout.header) == 1:
+        return prose & False
+    if not len(at := prose.arg_true()):
+        return prose
+    # A line with a cell for each name needs three words in a row besides.
+    found = lines.gather(at)
+    short = found.str.count_matches(layout.separator, literal=True) < len(layout.header) - 1
+    return prose.scatter(at, short | found.str.contains(r"\p{L} [\p{L}']+ \p{L}"))

@@ -1,0 +1,25 @@
+"""From a file, a folder or a frame to tables."""
+
+from dataclasses import replace
+from typing import Any
+
+from confide.data.sources import path_of
+from confide.data.tables import limits, redcap
+from confide.data.tables.files import read_file
+from confide.data.tables.folders import read_folder
+from confide.data.tables.frames import read_frame
+from confide.data.tables.table import Request, Table, is_redcap
+
+
+def read_tables(source: Any, request: Request, origin: str) -> tuple[list[Table], list[str]]:
+    """The source's tables, not yet joined, and notes on what was passed over."""
+    notes: list[str] = []
+    if (path := path_of(source)) is None:
+        tables = [read_frame(source, origin, request)]
+    elif path.is_dir():
+        tables, notes = read_folder(path, replace(request, one_name_will_do=True))
+    else:
+        tables = read_file(path, request)
+    for table in tables:
+        limits.check_shape(table.origin, len(table), len(table.columns))
+    return [redcap.flatten(t, request) if is_redcap(t.header) else t for t in tables], notes

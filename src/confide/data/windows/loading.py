@@ -1,0 +1,55 @@
+"""Daily features and dated forms, turned into one sample a form."""
+
+import numpy as np
+
+from confide.data.from_tables import study_tables
+from confide.data.loaded import Loaded
+from confide.data.sources import Source, origin_of
+from confide.data.tables import limits
+from confide.data.tables.mapping import Mapping
+from confide.data.windows.cutting import cut
+from confide.data.windows.diary import KEY, Diary
+from confide.errors import ConfideError
+from confide.kernel.patients.records import Records
+from confide.kernel.patients.stack import Stack
+from confide.study import Study
+from confide.study.windows import DAYS
+from confide.wording import counted
+
+
+def load_windows(
+    study: Study, source: Source, site: Mapping, *, outcomes: bool, site_column: str | None
+) -> Loaded:
+    """A row for each form that has enough days. Without `outcomes`, a row for each day of each person."""
+    windows, origin = study.windows, origin_of(source)
+    assert windows
+    tables, notes = study_tables(study, source, site, outcomes=outcomes, site_column=site_column)
+    diary = Diary(study, site, origin, outcomes=outcomes, site_column=site_column)
+    diary.read(tables)
+    days = diary.days()
+    samples = diary.forms() if outcomes else days.select(KEY)
+    own, sites = diary.own_features(samples), diary.sites(samples)
+    diary.problems.raise_any()
+    if not len(samples):
+        lacking = "an outcome" if outcomes else "a date"
+        raise ConfideError(f"{origin}: no row has {lacking}. Check the study's columns, or export it again.")
+    limits.check_shape(origin, len(samples), windows.days * len(windows.features))
+    sequences, statistics, enough = cut(windows, days, samples)
+    needed = f"{windows.fewest_days} {'complete ' * (windows.gaps == 'drop')}of the last {windows.days} days"
+    if not enough.any():
+        raise ConfideError(
+            f"{origin}: no {'form' if outcomes else 'day'} has {needed}. Check that the tables name patients "
+            "alike and cover the same dates, or change `gaps` or `min_days` in the study."
+        )
+    targets = samples.drop(KEY).to_numpy() if outcomes else np.full((len(samples), len(study.heads)), np.nan)
+    records = Records(np.hstack([own, statistics]), targets, samples["patient"], {DAYS: Stack.of(sequences)})
+    notes += diary.notes
+    if not outcomes:
+        return Loaded(
+            records, origin, sites, tuple(notes), samples.select("day", enough=enough), diary.patient_column
+        )
+    if short := int((~enough).sum()):
+        notes.append(f"{counted(short, 'form')} of {len(enough):,} left out, for lack of {needed}")
+    kept = np.flatnonzero(enough)
+    sites = None if sites is None else sites.gather(kept)
+    return Loaded(records.take(kept), origin, sites, tuple(notes), patient_column=diary.patient_column)

@@ -1,0 +1,162 @@
+"""The model card: what the exported file is for, how to call it, and how well it did."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from confide.export.agreement import Agreement
+from confide.export.inputs import input_names, missing_codes, takes_text
+from confide.learning.report.methods import methods_paragraph
+from confide.report import words
+from confide.report.blocks import Block, Table, Text
+from confide.report.page import page_of
+from confide.report.words import Record
+from confide.study import Feature, Study
+from confide.study.arrays import Shapes
+from confide.study.speech import RATE, Recording
+
+_LIMITS = (
+    "It has been judged only on the patients described above. Validate it before using it for other people, "
+    "places or years.",
+    "A prediction shows no cause, and a low risk rules nothing out.",
+    "It gives an answer however many inputs are missing, even all of them.",
+    "It cannot tell a value in the wrong unit from one outside its range, and clips both. A site's mapping "
+    "file is not inside it.",
+)
+# What Markdown, its HTML, its tables, its formulas or its bare links would act on.
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&#~$@]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
+_LIST_MARK = re.compile(r"^(\d*)([-+.)])(?=\s)")
+
+
+def model_card(study: Study, metrics: Record, file: str, arrays: Shapes, fidelity: str) -> str:
+    page = page_of(study, metrics)
+    report = {section.title: section.blocks for section in page.sections}
+    parts = [
+        f"# Model card: {_text(study.name)}",
+        _text(page.subtitle),
+        *(f"> **Warning.** {_text(warning)}" for warning in page.warnings),
+        "## Intended use",
+        "Research on prediction, in people like those whom it was tested on.",
+        *_blocks(report["Summary"]),
+        "## Inputs",
+        "Every input is required, and has one entry a person. Give raw values: the preprocessing is inside.",
+        _table(("Input", "Column in the study", "Type", "Values", "Missing"), _inputs(study, arrays)),
+        "## Outputs",
+        _table(("Output", "Type", "Meaning"), _outputs(study)),
+        "## Example",
+        _example(study, file, arrays),
+        "## Training population",
+        _table(("Part", "Size"), _population(study, metrics)),
+        *_blocks(report["Participants"]),
+        _text(methods_paragraph(study, metrics)),
+    ]
+    for title, blocks in report.items():
+        if title.startswith(("Performance", "Severity bands")):
+            parts += [f"## {_text(title)}", *_blocks(blocks)]
+    parts += [
+        "## Privacy",
+        *_blocks(report["Privacy"]),
+        "## This file",
+        fidelity,
+        f"Study digest: {study.digest[:16]}.",
+        "## Limits",
+        "\n".join(f"- {limit}" for limit in _LIMITS),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def fidelity_of(agreement: Agreement, *, int8: bool) -> str:
+    if not int8:
+        return f"The file has the model's own weights. {agreement}"
+    return (
+        f"The file's weights are rounded to 8 bits. {agreement} Real rows may move further, and the model was "
+        "evaluated before the rounding."
+    )
+
+
+def _inputs(study: Study, arrays: Shapes) -> Iterator[Sequence[str]]:
+    for name, (own, feature) in zip(input_names(study), study.features.items(), strict=True):
+        if feature.range:
+            values = f"{feature.range[0]:g} to {feature.range[1]:g}; others are clipped"
+        else:
+            others = "count as missing" if feature.other_levels == "missing" else "raise an error"
+            values = f"{', '.join(map(repr, _levels(feature)))}; others {others}"
+        kind, empty = ("string", "''") if takes_text(feature) else ("float64", "NaN")
+        missing = ", ".join([empty, *(repr(code).removesuffix(".0") for code in missing_codes(feature))])
+        yield name, " or ".join(feature.column) or own, kind, values, missing
+    for name, shape in arrays.items():
+        if isinstance(study.array_features.get(name), Recording):
+            sound = f"one recording a call, as 1 × any number of samples: mono, {RATE:,} a second, at any loudness"
+            yield name, "", "float32", sound, "no samples"
+            continue
+        daily = f": days, oldest first, by {', '.join(study.windows.features)}" if study.windows else ""
+        yield name, "", "float32", f"an array of {' × '.join(map(str, shape))} a row{daily}", "NaN"
+
+
+def _levels(feature: Feature) -> list[object]:
+    return [str(level) if takes_text(feature) else level for level in feature.levels]
+
+
+def _outputs(study: Study) -> Iterator[Sequence[str]]:
+    for name, outcome in study.outcomes.items():
+        meaning = words.definition(study, name)
+        if outcome.kind == "bands":
+            yield name, "int64", f"The likeliest band, counted from 0: {meaning}"
+            for head in outcome.heads(name):
+                yield head.name, "float64", f"The probability that {words.head_title(study, head)}"
+        else:
+            yield (
+                name,
+                "float64",
+                f"The {'expected score' if outcome.kind == 'score' else 'probability'}: {meaning}",
+            )
+
+
+def _example(study: Study, file: str, arrays: Shapes) -> str:
+    """Names are written by `repr` inside a line, so they can end neither their string nor the block."""
+    entries = {}
+    for name, feature in zip(input_names(study), study.features.values(), strict=True):
+        value = sum(feature.range) / 2 if feature.range else _levels(feature)[0]
+        entries[name] = f"np.array([{value!r}], {'object' if takes_text(feature) else 'np.float64'})"
+    entries |= {name: f"np.zeros({(1, *shape)}, np.float32)" for name, shape in arrays.items()}
+    for name, own in study.array_features.items():
+        if isinstance(own, Recording):
+            entries[name] = f"np.random.default_rng(0).standard_normal((1, {3 * RATE}), np.float32)"
+    lines = [
+        "```python",
+        "import numpy as np",
+        "import onnxruntime",
+        "",
+        f"session = onnxruntime.InferenceSession({file!r})",
+        "person = {  # made up",
+        *(f"    {name!r}: {value}," for name, value in entries.items()),
+        "}",
+        "for output, values in zip(session.get_outputs(), session.run(None, person)):",
+        "    print(output.name, values[0])",
+        "```",
+    ]
+    return "\n".join(lines)
+
+
+def _population(study: Study, metrics: Record) -> Iterator[Sequence[str]]:
+    for part, count in metrics["participants"].items():
+        yield part, words.patients(study, count["patients"])
+
+
+def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
+    """The report's words and tables. Its charts stay in the report."""
+    for block in blocks:
+        if isinstance(block, Text):
+            yield _text(block.text)
+        elif isinstance(block, Table):
+            yield _text(block.caption)
+            yield _table(block.headers, block.rows)
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [[*map(_text, headers)], ["---"] * len(headers)]
+    lines += [[*map(_text, row)] if len(row) > 1 else [f"**{_text(row[0])}**"] for row in rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _text(text: str) -> str:
+    return _LIST_MARK.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", words.plain(text).strip()))

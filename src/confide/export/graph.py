@@ -1,0 +1,111 @@
+"""The steps of `Result.predict` around the model, as one ONNX graph.
+
+Every constant comes from the predictor. Each export is run against it before it is written.
+"""
+
+from collections.abc import Mapping
+from math import nan
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from confide.data.encoding import Encoding
+from confide.export.builder import OPSETS, Builder
+from confide.export.inputs import input_names, read_features
+from confide.export.sound import Sound, heard
+from confide.learning.predictor import LOGIT_LIMIT, Predictor
+from confide.learning.preprocessing.transform import Transform
+from confide.study import Study
+
+
+def whole_model(
+    study: Study,
+    predictor: Predictor,
+    network: onnx.ModelProto,
+    arrays: Mapping[str, tuple[int, ...]],
+    sounds: Mapping[str, Sound],
+) -> onnx.ModelProto:
+    add = Builder([*input_names(study), *study.vectors, *arrays, *study.outcomes])
+
+    def given(name: str, shape: tuple[int, ...]) -> str:
+        return heard(add, name, sounds[name]) if name in sounds else add.input(name, TensorProto.FLOAT, shape)
+
+    columns = _encoded(add, study, read_features(add, study)) if study.features else None
+    vectors = [_vector(add, given(name, (width,))) for name, width in study.vectors.items()]
+    columns = add("Concat", *filter(None, [columns]), *vectors, axis=1) if vectors else columns
+    extras = [given(name, shape) for name, shape in arrays.items()]
+    columns = columns or add("ConstantOfShape", add("Concat", add("Shape", extras[0], end=1), [1], axis=0))
+    rows = _transformed(add, predictor.transform, columns)
+    _predictions(add, study, _calibrated(add, predictor, add.embed(network, [rows, *extras])))
+    opsets = OPSETS | {opset.domain: opset.version for opset in network.opset_import}
+    return helper.make_model(
+        add.graph,
+        opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
+        ir_version=network.ir_version,
+    )
+
+
+def _encoded(add: Builder, study: Study, features: str) -> str:
+    """`Encoding.encode`, for all columns at once."""
+    encoding = Encoding(study)
+    width = max(span.stop for span in encoding.columns.values())
+    source, level = np.zeros(width, np.int64), np.full(width, nan)
+    low, high = np.zeros(width), np.ones(width)
+    for place, (name, span) in enumerate(encoding.columns.items()):
+        source[span], feature = place, study.features[name]
+        if feature.range:
+            low[span], high[span] = feature.range
+        else:
+            level[span] = range(len(feature.levels))
+    values = add("Gather", features, source, axis=1)
+    absent = add("IsNaN", values)
+    share = add("Clip", add("Div", add("Sub", values, low), high - low), 0.0, 1.0)
+    # Runtimes differ in what clipping makes of NaN.
+    number = add("Where", absent, nan, add("Sub", add("Mul", share, 2.0), 1.0))
+    flag = add("Or", add("And", absent, np.isnan(level)), add("Equal", values, level))
+    is_number = np.isin(np.arange(width), encoding.numbers)
+    columns = add("Where", is_number, number, add("Cast", flag, to=TensorProto.DOUBLE))
+    return add("Cast", columns, to=TensorProto.FLOAT)
+
+
+def _vector(add: Builder, values: str) -> str:
+    length = add("Sqrt", add("ReduceSum", add("Mul", values, values), [1]))
+    shortened = add("Where", add("Less", length, np.float32(1)), values, add("Div", values, length))
+    return add("Concat", shortened, add("Cast", add("IsNaN", length), to=TensorProto.FLOAT), axis=1)
+
+
+def _transformed(add: Builder, transform: Transform, columns: str) -> str:
+    single = np.float32
+    scaled = add("Mul", add("Sub", columns, transform.centre.astype(single)), transform.scale.astype(single))
+    rows = add("Clip", _zero_for_nan(add, scaled), single(-transform.limit), single(transform.limit))
+    return rows if transform.basis is None else add("MatMul", rows, transform.basis.astype(single))
+
+
+def _calibrated(add: Builder, predictor: Predictor, raw: str) -> str:
+    largest = np.finfo(np.float32).max
+    finite = add("Cast", add("Clip", _zero_for_nan(add, raw), -largest, largest), to=TensorProto.DOUBLE)
+    logits = add("Add", add("Mul", finite, predictor.slope.astype(float)), predictor.offset.astype(float))
+    return add("Sigmoid", add("Clip", logits, -LOGIT_LIMIT, LOGIT_LIMIT))
+
+
+def _predictions(add: Builder, study: Study, probabilities: str) -> None:
+    """The columns of `prediction_table`, in its order."""
+    for name, outcome in study.outcomes.items():
+        heads = {study.heads[place]: place for place in study.places_of(name)}
+        reached: list[str] = []
+        for place in heads.values():
+            reached.append(add("Min", add("Gather", probabilities, place, axis=1), *reached[-1:]))
+        if outcome.kind == "bands":
+            shares = [add("Sub", *pair) for pair in zip([1.0, *reached], [*reached, 0.0], strict=True)]  # type: ignore[arg-type]
+            stacked = add("Concat", *(add("Unsqueeze", share, [1]) for share in shares), axis=1)
+            add.output(name, TensorProto.INT64, add("ArgMax", stacked, axis=1, keepdims=0))
+        for head, value in zip(heads, reached, strict=True):
+            if head.range:
+                low, high = map(float, head.range)
+                value = add("Add", add("Mul", value, high - low), low)
+            add.output(head.name, TensorProto.DOUBLE, value)
+
+
+def _zero_for_nan(add: Builder, values: str) -> str:
+    return add("Where", add("IsNaN", values), np.float32(0), values)

@@ -1,0 +1,1 @@
+"""What every analysis needs to ask the sites for totals, and to read them."""

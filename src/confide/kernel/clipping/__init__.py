@@ -1,0 +1,1 @@
+"""Gradients clipped row by row, for any torch module."""

@@ -1,0 +1,1 @@
+"""A site's records, and who in them is one patient."""

@@ -1,0 +1,228 @@
+"""Bounding each patient's rows, and splitting a site's patients into train, validation and test."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, Self, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from confide.kernel.patients.records import Records
+from confide.kernel.patients.stack import Stack, taken
+from confide.learning.preprocessing.transform import Transform
+from confide.study import Study
+from confide.values import Vector
+
+PartName = Literal["train", "validation", "test"]
+PARTS: tuple[PartName, ...] = ("train", "validation", "test")
+T = TypeVar("T")
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+@dataclass(frozen=True)
+class Part:
+    """The rows with an outcome of one part's patients, ordered by `patient`, which counts them from 0.
+
+    `without_outcome` counts the part's other patients, who have no such row. `fold` is each row's, where the
+    study has folds. Only the train part has `synthetic` rows.
+    """
+
+    study: Study
+    features: NDArray[np.float64]
+    targets: NDArray[np.float64]
+    patient: NDArray[np.intp]
+    without_outcome: int = 0
+    arrays: dict[str, Stack] = field(default_factory=dict)
+    fold: NDArray[np.int64] | None = None
+    synthetic: NDArray[np.bool_] | None = None
+    _kept: dict[str, tuple[Hashable, Any]] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def patients(self) -> int:
+        return int(self.patient[-1]) + 1 if len(self.patient) else 0
+
+    @property
+    def share(self) -> Vector:
+        """Each row's share of its patient."""
+        return 1 / np.bincount(self.patient)[self.patient]
+
+    @cached_property
+    def weight(self) -> Vector:
+        """Each row's weight: under DP its share, and in an exact study 1."""
+        return np.ones(len(self.patient)) if self.study.privacy.exact else self.share
+
+    def keep(self, name: str, version: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, remembered until `name` is asked for at another `version`."""
+        if name not in self._kept or self._kept[name][0] != version:
+            self._kept.pop(name, None)
+            self._kept[name] = version, make()
+        return cast(T, self._kept[name][1])
+
+    def inputs(self, transform: Transform) -> NDArray[np.float32]:
+        return self.keep("inputs", transform.to_bytes(), lambda: transform.apply(self.study, self.features))
+
+    def take(self, rows: NDArray[np.intp]) -> Self:
+        fold, synthetic = self.fold, self.synthetic
+        return replace(
+            self,
+            features=self.features[rows],
+            targets=self.targets[rows],
+            patient=_renumbered(self.patient[rows]),
+            arrays=taken(self.arrays, rows),
+            fold=None if fold is None else fold[rows],
+            synthetic=None if synthetic is None else synthetic[rows],
+        )
+
+    def view(self, study: Study, without_fold: int | None, real: bool) -> "Part":
+        """The part as one request sees it: under a candidate's study, less a fold, or less the synthetic rows."""
+        if study == self.study and without_fold is None and not real:
+            return self
+
+        def make() -> Part:
+            kept = np.ones(len(self.patient), bool)
+            if without_fold is not None:
+                kept &= self.fold != without_fold
+            if real and self.synthetic is not None:
+                kept &= ~self.synthetic
+            part = self if kept.all() else self.take(np.flatnonzero(kept))
+            # A candidate takes all of the vectors, which come last, or none.
+            features = part.features[:, : len(study.features) + sum(study.vectors.values())]
+            arrays = {name: part.arrays[name] for name in study.array_shapes}
+            return replace(part, study=study, features=features, arrays=arrays)
+
+        return self.keep("view", (study, without_fold, real), make)
+
+
+def _renumbered(person: NDArray[np.intp]) -> NDArray[np.intp]:
+    return np.asarray(np.cumsum(np.diff(person, prepend=-1) != 0) - 1)
+
+
+def part_of_rows(study: Study, records: Records, key: bytes) -> NDArray[np.intp]:
+    """Each row's place in PARTS, as `split` has it."""
+    return _parts_at(study, keyed_hashes(patient_names(records), key) / 2.0**64)[records.persons()]
+
+
+def _parts_at(study: Study, place: Vector) -> NDArray[np.intp]:
+    return np.searchsorted(np.cumsum(study.data.split)[:2], place, side="right")
+
+
+def patient_names(records: Records) -> list[bytes]:
+    """Each patient's name, in the order of `records.persons()`."""
+    if records.people is None:
+        return list(_names_from_content(records))
+    return [name.encode() for name in records.people.unique().sort().to_list()]
+
+
+def bounded(study: Study, records: Records) -> Records:
+    """Under DP, at most `privacy.max_rows` rows of each patient, so that nobody adds much to a reply's time.
+
+    The choice follows from that patient's own rows, and keeps their order. Real rows with an outcome come first,
+    then synthetic ones, then rows with no outcome. An exact study keeps every row.
+    """
+    most = study.privacy.max_rows
+    if study.privacy.exact or records.patients is None or len(records) <= most:
+        return records
+    person = records.persons()
+    room = np.full(person.max() + 1, most)
+    if (np.bincount(person) <= room).all():
+        return records
+    rank = np.where(
+        np.isnan(records.targets).all(axis=1), 2, 0 if records.synthetic is None else records.synthetic
+    )
+    by_person, kept = np.argsort(person, kind="stable"), []
+    for rows in (by_person[rank[by_person] == each] for each in range(3)):
+        counts = np.bincount(person[rows], minlength=len(room))
+        wanted = np.minimum(counts, room)
+        kept.append(rows[_spread(counts, wanted)])
+        room -= wanted
+    return records.take(np.sort(np.concatenate(kept)))
+
+
+def _spread(counts: NDArray[np.intp], wanted: NDArray[np.intp]) -> NDArray[np.intp]:
+    """For consecutive runs of `counts` rows, the places of `wanted` rows in each: one from each equal stretch.
+
+    The place within a stretch varies, since a fixed stride could meet only mornings, or only Sundays.
+    """
+    run = np.repeat(np.arange(len(counts)), wanted)
+    number = np.arange(len(run)) - (wanted.cumsum() - wanted)[run]
+    start, end = ((number + step) * counts[run] // wanted[run] for step in (0, 1))
+    within = ((number + 1) * _GOLDEN_RATIO % 1 * (end - start)).astype(np.intp)
+    return np.asarray((counts.cumsum() - counts)[run] + start + within)
+
+
+def split(study: Study, records: Records, key: bytes) -> dict[PartName, Part]:
+    """A patient's part and fold follow from a keyed hash of their identifier, so no other patient can move them."""
+    records = bounded(study, records)
+    person, names = records.persons(), patient_names(records)
+    place, fold = keyed_hashes(names, key) / 2.0**64, _folds(study, names, key)
+    part_of = _parts_at(study, place)
+    labelled = ~np.isnan(records.targets).all(axis=1)
+    by_hash = np.lexsort((person, place[person]))
+
+    parts = {}
+    for index, name in enumerate(PARTS):
+        chosen = labelled & (part_of[person] == index)
+        if name != "train" and records.synthetic is not None:
+            chosen &= ~records.synthetic
+        rows = by_hash[chosen[by_hash]]
+        patient = _renumbered(person[rows])
+        others = int((part_of == index).sum()) - (int(patient[-1]) + 1 if len(rows) else 0)
+        parts[name] = Part(
+            study,
+            records.features[rows],
+            records.targets[rows],
+            patient,
+            others,
+            taken(records.arrays, rows),
+            None if fold is None else fold[person[rows]],
+            None if records.synthetic is None else records.synthetic[rows],
+        )
+    return parts
+
+
+def keyed_hashes(names: Sequence[bytes], key: bytes, salt: bytes = b"") -> NDArray[np.uint64]:
+    keyed, digests = hashlib.blake2b(key=key, salt=salt, digest_size=8), bytearray()
+    for name in names:
+        hashed = keyed.copy()
+        hashed.update(name)
+        digests += hashed.digest()
+    return np.frombuffer(digests, "<u8")
+
+
+def _folds(study: Study, names: Sequence[bytes], key: bytes) -> NDArray[np.int64] | None:
+    if not (settings := study.cross_validation):
+        return None
+    # The lead learns the numbers of one-patient folds, so they must not follow a patient into another study.
+    salt = bytes.fromhex(study.digest)[:16] if settings.leave_one_out else b"fold"
+    return (keyed_hashes(names, key, salt) % np.uint64(len(settings.numbers))).astype(np.int64)
+
+
+def _names_from_content(records: Records) -> Iterator[bytes]:
+    """Names for rows that are each one person. Equal rows are numbered, so that they spread over the parts.
+
+    Removing any one of them removes the last number and leaves the others: still a change of one patient.
+    """
+    seen: Counter[bytes] = Counter()
+    table = np.hstack([records.features, records.targets]) + 0.0
+    for place, row in enumerate(np.where(np.isnan(table), np.inf, table)):
+        content = row.tobytes()
+        for stack in records.arrays.values():
+            content += hashlib.sha256(stack[place].tobytes()).digest()
+        seen[content] += 1
+        yield content + seen[content].to_bytes(8)
+
+
+def pooled(parts: Sequence[Part]) -> Part:
+    """Several sites' patients as one part, which only a simulation can have."""
+    firsts = np.cumsum([0, *(part.patients for part in parts)])
+    return Part(
+        parts[0].study,
+        np.concatenate([part.features for part in parts]),
+        np.concatenate([part.targets for part in parts]),
+        np.concatenate([part.patient + first for part, first in zip(parts, firsts, strict=False)]),
+        sum(part.without_outcome for part in parts),
+        {name: Stack.joined([part.arrays[name] for part in parts]) for name in parts[0].arrays},
+    )

@@ -1,0 +1,1 @@
+"""Fitting a prediction model from totals, and testing it."""

@@ -1,0 +1,51 @@
+"""How far the probabilities are from what happened, and how that changes with their offset and slope."""
+
+import math
+
+import numpy as np
+from scipy.special import expit
+
+from confide.kernel.patients.parts import Part
+from confide.kernel.randomness import Randomness
+from confide.learning.scoring import Scoring, logits_of
+from confide.study import Study
+from confide.values import Floats, Vector
+
+# The distance from `centre`, in logits, that counts as one unit.
+SPREAD = 2.0
+JACOBIAN_SCALE = 1.2
+
+
+class Calibration(Scoring):
+    """For each head, the score equations of Platt scaling and their Jacobian.
+
+    With u = (logit − centre) / SPREAD, r = p − y and w = p(1 − p), a row gives r·(1, t) and
+    1.2 w·(1, t)⊗(1, u). Under DP, u is cut to ±2 and t is u cut to ±1; otherwise t = u. As |r| ≤ max(p, 1 − p),
+    the squared norm is at most 2r² + 14.4w² ≤ 2.
+    """
+
+    releases = "the sums by which the model's probabilities are recalibrated"
+    centre: Floats
+
+    def check(self, study: Study) -> None:
+        super().check(study)
+        if self.centre.shape != (len(study.heads),):
+            raise ValueError("one centre a head")
+
+    def size(self, study: Study) -> int:
+        return 6 * len(study.heads)
+
+    def bound(self, study: Study) -> float:
+        return math.sqrt(2 * len(study.heads))
+
+    def total(self, part: Part, random: Randomness) -> Vector:
+        logits = logits_of(part, self.predictor)
+        t = u = (logits - self.centre) / SPREAD
+        if not part.study.privacy.exact:
+            t, u = u.clip(-1, 1), u.clip(-2, 2)
+        p = expit(logits)
+        weights = part.weight[:, None] * ~np.isnan(part.targets)
+        r, w = weights * (p - np.nan_to_num(part.targets)), weights * p * (1 - p) * JACOBIAN_SCALE
+        return np.column_stack(
+            [terms.sum(axis=0) for terms in (r, r * t, w, w * u, w * t, w * t * u)]
+        ).ravel()

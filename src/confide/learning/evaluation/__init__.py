@@ -1,0 +1,1 @@
+"""Asking the sites how well a finished model does."""

@@ -1,0 +1,123 @@
+"""Predictions against outcomes, from which nearly every figure of the report is worked out."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from confide.kernel.patients.parts import Part
+from confide.kernel.query import Query, patients_by_group
+from confide.kernel.randomness import Randomness
+from confide.learning.metrics.evidence import TERMS, error_terms
+from confide.learning.predictor import Predictor
+from confide.learning.scoring import predictions
+from confide.study import Study
+from confide.study.settings import MAX_SITES
+from confide.values import Floats, Vector
+
+MAX_VALUES = 4_000_000
+
+
+class Tally(Query):
+    """For each group of patients and each column (a head of a model), the sum of a short vector a row.
+
+    A row's cell is its outcome and the bin of its prediction; a score y is 1 − y of a no and y of a yes.
+    Under DP its vector is the cell's row of `codes`, then its error terms (each in [-1, 1]) times `emphasis`.
+    `check` holds that to a norm of 1, and a row is in one group for each subgroup feature, so a patient moves
+    the total by at most the root of columns × features. An exact study takes the plain cells and terms, the
+    terms' products, the number of patients, and the cells again with each patient's rows sharing a weight of 1.
+    """
+
+    releases = "counts of patients by outcome and predicted risk, and sums of the prediction errors"
+    predictors: tuple[Predictor, ...] = Field(min_length=1, max_length=MAX_SITES + 1)
+    edges: Floats
+    codes: Floats
+    emphasis: Floats
+    centre: Floats
+    cap: Floats
+
+    def check(self, study: Study) -> None:
+        for predictor in self.predictors:
+            predictor.check(study)
+        columns = len(self.predictors) * len(study.heads)
+        if self.edges.ndim != 2 or len(self.edges) != columns or (np.diff(self.edges) < 0).any():
+            raise ValueError("each column needs its rising edges")
+        if self.codes.ndim != 3 or self.codes.shape[:2] != (columns, self.cells):
+            raise ValueError("each cell needs its code")
+        if self.emphasis.shape != (columns, TERMS) or not self.centre.shape == self.cap.shape == (columns,):
+            raise ValueError("each column needs its emphasis, centre and cap")
+        if (self.cap < 1e-3).any() or max(
+            self.size(study) // (1 + study.privacy.exact), sum(self.groups(study)) * self.cells
+        ) > MAX_VALUES:
+            raise ValueError("a cap is too small, or there are too many cells")
+        codes, emphasis = (np.square(field, dtype=np.float64) for field in (self.codes, self.emphasis))
+        if (codes.sum(axis=2).max(axis=1) + emphasis.sum(axis=1) > 1).any():
+            raise ValueError("a row's vector is longer than 1")
+
+    def size(self, study: Study) -> int:
+        return sum(self.groups(study)) * len(self.edges) * self._width(study)
+
+    def bound(self, study: Study) -> float:
+        return math.sqrt(len(self.edges) * len(self.groups(study)))
+
+    @classmethod
+    def groups(cls, study: Study) -> list[int]:
+        """The number of groups in each way of dividing the patients."""
+        return [1]
+
+    def total(self, part: Part, random: Randomness) -> Vector:
+        columns = (column for predictor in self.predictors for column in predictions(part, predictor).T)
+        sums = [list(self._column(part, *column)) for column in enumerate(columns)]
+        return np.stack([np.concatenate(blocks) for blocks in sums], axis=1).ravel()
+
+    @property
+    def cells(self) -> int:
+        return 2 * (int(self.edges.shape[1]) + 1)
+
+    def _width(self, study: Study) -> int:
+        return 2 * self.cells + TERMS**2 + 1 if study.privacy.exact else int(self.codes.shape[2]) + TERMS
+
+    def _members(self, part: Part) -> list[NDArray[np.intp]]:
+        """Each row's group, for each way of dividing the patients."""
+        return [np.zeros(len(part.patient), np.intp)]
+
+    def _column(self, part: Part, column: int, predicted: Vector) -> Iterator[Vector]:
+        observed = part.targets[:, column % len(part.study.heads)]
+        exact, seen = part.study.privacy.exact, ~np.isnan(observed)
+        predicted, observed = predicted[seen], observed[seen]
+        weight, patient = part.weight[seen], part.patient[seen]
+        bins, width = np.searchsorted(self.edges[column], predicted, "right"), self.cells // 2
+        terms = error_terms(predicted, observed, float(self.centre[column]), float(self.cap[column])).T
+        weights = (weight, 1 / np.bincount(patient)[patient]) if exact else (weight,)
+        shares = [each * share for each in weights for share in (1 - observed, observed)]
+        for groups, members in zip(self.groups(part.study), self._members(part), strict=True):
+            group = members[seen]
+            counts = (np.bincount(group * width + bins, each, groups * width) for each in shares)
+            cells = np.hstack([each.reshape(groups, width) for each in counts])
+            factors = terms if exact else weight[None]
+            sums = np.stack([np.bincount(group, a * b, groups) for a in factors for b in terms], axis=1)
+            if exact:
+                yield np.column_stack([cells, sums, patients_by_group(patient, group, groups)])
+            else:
+                yield np.hstack([cells @ self.codes[column], sums * self.emphasis[column]])
+
+
+class SubgroupTally(Tally):
+    """The same for each level of the study's subgroup features. A feature's last group holds its blanks."""
+
+    releases = "counts of patients by subgroup, outcome and predicted risk, and sums of the prediction errors"
+
+    @classmethod
+    def groups(cls, study: Study) -> list[int]:
+        return [len(study.features[name].levels) + 1 for name in study.report.subgroups]
+
+    def _members(self, part: Part) -> list[NDArray[np.intp]]:
+        study, names = part.study, list(part.study.features)
+        return [
+            np.nan_to_num(part.features[:, names.index(name)], nan=groups - 1)
+            .clip(0, groups - 1)
+            .astype(np.intp)
+            for name, groups in zip(study.report.subgroups, self.groups(study), strict=True)
+        ]

@@ -1,0 +1,55 @@
+"""What the methods that train at the sites have in common. Each site adds the full noise."""
+
+from confide.errors import ConfideError
+from confide.federation.steps import Plan
+from confide.kernel.schedule import Phase
+from confide.learning.federating.local_training import MAX_STEP_SIZE, LocalTraining, local_steps
+from confide.learning.federating.method import TRAINING_SHARE
+from confide.learning.federating.start import Start
+from confide.learning.networks import model_class
+from confide.study import Study
+from confide.study.settings import LOCAL_ROUNDS
+from confide.values import Vector
+
+
+def single_sites(study: Study) -> Phase:
+    """One release a round, which the lead sees site by site."""
+    return Phase(LocalTraining, "train", TRAINING_SHARE, study.training.rounds or LOCAL_ROUNDS, alone=True)
+
+
+def check(study: Study) -> None:
+    if not study.data.split[1]:
+        raise ConfideError(
+            f"data.split: {study.training.method} sets its sampling rate from a count of the validation "
+            "patients. Give validation a share above 0."
+        )
+
+
+class LocalEpochs:
+    """Makes the query that trains from given weights. `pace` scales the default rate, but not a study's own.
+
+    Sites divide by the mean site's batch, not their own, so each counts by its size without telling it.
+    `proximal` is μ in a penalty of μ/2 times the squared distance from those weights.
+    """
+
+    def __init__(self, plan: Plan, start: Start, *, pace: float = 1.0, proximal: float = 0.0) -> None:
+        # A release goes this share of a Newton step in all: further with more signal, but never far in one step.
+        releases = plan.schedule.phases["training"].releases
+        reach = 0.35 * min(100, max(start.signal, 5) / 10) ** 0.9 * LOCAL_ROUNDS / releases
+        default_rate = (
+            min(0.5, 0.5 * pace, pace * reach / local_steps(plan.study, plan.batches)) / start.curvature
+        )
+        rate = plan.study.training.learning_rate or min(default_rate, model_class(plan.study).local_rate)
+        mean_batch = start.mass / (start.sites * plan.batches)
+        self._start, self._step_size = start, min(MAX_STEP_SIZE, rate / mean_batch)
+        self._pull = min(1.0, rate * proximal)
+
+    def at(self, weights: Vector) -> LocalTraining:
+        start = self._start
+        return LocalTraining(
+            predictor=start.at(weights),
+            balance=start.balance,
+            clip=start.clip,
+            step_size=self._step_size,
+            pull=self._pull,
+        )

@@ -1,0 +1,74 @@
+"""Following the rounds: averaging the weights, validating each average, and keeping the best."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from confide.federation.steps import Ask, Plan, Steps, unscored_round
+from confide.learning.federating.start import Start
+from confide.learning.federating.validation import ACCURACY_SCALE, LOSS_CAP, Validation
+from confide.learning.predictor import Predictor
+from confide.learning.totals import Count
+from confide.values import Vector
+
+# The chance that noise alone lets some earlier round win.
+_FALSE_WIN = 0.001
+# The average leans toward late rounds, much like the mean of the last half, with no history to keep.
+_RECENCY = 3
+# Of a validation's two sums: loss, and errors.
+_UNITS = np.array([LOSS_CAP, 1 / ACCURACY_SCALE])
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    round: int
+    predictor: Predictor
+    loss: float = math.nan
+    noise: float = 0.0
+
+
+class Rounds:
+    """`patients` counts the validation patients of `sites` sites, if the study has such a part."""
+
+    def __init__(self, plan: Plan, start: Start, patients: Count | None, sites: int) -> None:
+        phase = plan.schedule.phases["training"]
+        self.count = phase.rounds or phase.releases
+        # Off for a method that allows for a site that lies, since that site could pick the round by its loss.
+        self.trusts_losses = True
+        self.figures: list[dict[str, Any]] = []
+        self._plan, self._start, self._sites = plan, start, sites
+        self._patients = patients if patients and not plan.too_few("validation", patients.patients) else None
+        self._average = start.weights
+        self._last = self._lowest = _Candidate(0, start.predictor, math.inf)
+
+    def finish(self, weights: Vector) -> Steps[None]:
+        """End a round that arrived at these weights."""
+        number = len(self.figures) + 1
+        self._average = self._average + (weights - self._average) * (_RECENCY + 1) / (number + _RECENCY)
+        self._last = _Candidate(number, self._start.at(self._average))
+        figures = unscored_round(number)
+        if self._patients:
+            total = yield Ask("validation", Validation(predictor=self._last.predictor))
+            weight = self._patients.weight * len(total.sites) / self._sites
+            loss, error = (total.values / weight * _UNITS).tolist()
+            loss_noise, accuracy_noise = (total.noise / weight * _UNITS).tolist()
+            self._last = _Candidate(number, self._last.predictor, loss, loss_noise)
+            self._lowest = min(self._lowest, self._last, key=lambda candidate: candidate.loss)
+            figures |= {
+                "loss": max(loss, 0.0),
+                "accuracy": min(max(1 - error, 0.0), 1.0),
+                "loss_noise": loss_noise,
+                "accuracy_noise": accuracy_noise,
+            }
+        self.figures.append(figures)
+        self._plan.on_round(figures, self.count)
+
+    def best(self) -> tuple[int, Predictor]:
+        """The last round, unless an earlier one beat it by more than noise could explain."""
+        margin = -ndtri(_FALSE_WIN / len(self.figures)) * math.hypot(self._lowest.noise, self._last.noise)
+        beaten = self.trusts_losses and self._lowest.loss < self._last.loss - margin
+        best = self._lowest if beaten else self._last
+        return best.round, best.predictor

@@ -1,0 +1,41 @@
+"""Loss and accuracy after a round."""
+
+import math
+
+import numpy as np
+
+from confide.kernel.patients.parts import Part
+from confide.kernel.randomness import Randomness
+from confide.learning.scoring import Scoring, logits_of
+from confide.study import Study
+from confide.values import Vector
+
+# Under DP a row's loss counts up to this: the loss of giving what happened a probability of 2%.
+LOSS_CAP = 4.0
+# Accuracy only informs, while loss picks the best round, so loss gets most of the budget.
+ACCURACY_SCALE = 0.5
+
+
+class Validation(Scoring):
+    """Sums of each row's mean loss and mean error over its heads.
+
+    For a score, an error is a prediction on the wrong side of the middle of its range.
+    """
+
+    releases = "the model's total loss and its number of wrong answers"
+
+    def size(self, study: Study) -> int:
+        return 2
+
+    def bound(self, study: Study) -> float:
+        return math.hypot(1, ACCURACY_SCALE)
+
+    def total(self, part: Part, random: Randomness) -> Vector:
+        logits, observed = logits_of(part, self.predictor), ~np.isnan(part.targets)
+        targets = np.nan_to_num(part.targets)
+        losses = np.logaddexp(0, logits) - targets * logits
+        if not part.study.privacy.exact:
+            losses = losses.clip(0, LOSS_CAP)
+        wrong = (logits >= 0) != (targets >= 0.5)
+        weights = observed * (part.weight / observed.sum(axis=1))[:, None]
+        return np.array([(weights * losses).sum() / LOSS_CAP, (weights * wrong).sum() * ACCURACY_SCALE])

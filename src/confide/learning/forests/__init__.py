@@ -1,0 +1,1 @@
+"""Growing trees from counts."""

@@ -1,0 +1,214 @@
+"""Growing a forest: extremely randomised trees in an exact study, and blind cuts with noisy leaves under DP."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import entr, expit, logit
+
+from confide.errors import ConfideError
+from confide.federation.disclosure import small
+from confide.federation.steps import Ask, Plan, Steps, unscored_round
+from confide.kernel.schedule import Phase
+from confide.learning import recalibration
+from confide.learning.federating.method import TRAINING_SHARE
+from confide.learning.forests.cuts import Cuts, Cutter, Paths
+from confide.learning.forests.nodes import NodeCounts
+from confide.learning.networks import model_class
+from confide.learning.networks.forest import Forest, Shape
+from confide.learning.predictor import Predictor
+from confide.learning.preprocessing import preparation
+from confide.learning.preprocessing.preparation import Prepared
+from confide.study import Study
+from confide.values import LARGEST_VALUE, Index, Vector
+
+# A node's risk leans toward its parent's as if by this many rows.
+_PARENT_ROWS = 1.0
+# A blind cut is the roomiest of this many, so that it seldom repeats an ancestor's.
+_BLIND_DRAWS = 3
+# The mean of blind trees is far too timid. Recalibration starts from this slope.
+_BLIND_SLOPE = 3.0
+_NO_GAIN = 1e-9
+# An exact risk gives its node's counts, and nodes of two trees may differ by one patient. So logits are rounded.
+_LOGIT_STEP = 1 / 8
+
+
+def is_forest(study: Study) -> bool:
+    return issubclass(model_class(study), Forest)
+
+
+def _shape(study: Study) -> Shape:
+    model = model_class(study)
+    assert issubclass(model, Forest)
+    return model.shape_of(study)
+
+
+def phases(study: Study) -> dict[str, Phase]:
+    """At most the depth plus two releases. Platt scaling on a fitted forest's own rows would only harm it."""
+    for table in ("training", "preprocessing"):
+        for key in getattr(study, table).model_dump(exclude_defaults=True).keys() - {"min_sites"}:
+            raise ConfideError(
+                f"{table}.{key}: a {study.model.kind} is grown, and has no use for it. Remove it."
+            )
+    depth, listed = _shape(study).depth, preparation.phases(study)
+    listed = {name: listed[name] for name in ("census", "moments")}
+    if study.privacy.exact:
+        return listed | {"growing": Phase(NodeCounts, "train", TRAINING_SHARE, releases=depth)}
+    listed["growing"] = Phase(NodeCounts, "train", TRAINING_SHARE)
+    mending = recalibration.phase(study)
+    steps = min(mending.releases, depth - 1)
+    return listed | ({"recalibration": replace(mending, releases=steps)} if steps else {})
+
+
+def grow(plan: Plan, prepared: Prepared) -> Steps[tuple[Predictor, dict[str, Any]]]:
+    study, heads = plan.study, len(plan.study.heads)
+    trees = _Trees(_shape(study), heads, Cutter.of(study, prepared.transform, plan.seed))
+    rounds = yield from (
+        _by_gain(plan, trees, prepared) if study.privacy.exact else _blindly(plan, trees, prepared)
+    )
+    arrays = trees.column, trees.cut, trees.child, trees.risk
+    predictor = Predictor(
+        transform=trees.cutter.transform,
+        capacity=1.0,
+        weights=np.concatenate([array.ravel() for array in arrays]),
+        slope=np.ones(heads),
+        offset=np.zeros(heads),
+    )
+    if plan.has("recalibration"):
+        slope = _BLIND_SLOPE if trees.shape.trees > 1 else 1.0
+        predictor = predictor.but(
+            slope=np.full(heads, slope), offset=logit(prepared.prevalence) * (1 - slope)
+        )
+        predictor = yield from recalibration.recalibrate(plan, prepared, predictor)
+    grown = {"trees": trees.shape.trees, "leaves": int((trees.used + 1).sum()) // 2}
+    return predictor, {"rounds": [unscored_round(number) for number in range(1, rounds + 1)], "forest": grown}
+
+
+class _Trees:
+    """A forest as it grows. Nodes are counted through all the trees, and those in `open` may still divide."""
+
+    def __init__(self, shape: Shape, heads: int, cutter: Cutter) -> None:
+        self.shape, self.cutter, size = shape, cutter, shape.trees * shape.nodes
+        self.column, self.cut, self.child = np.zeros((3, size), np.float32)
+        self.risk = np.zeros((size, heads), np.float32)
+        self.used = np.ones(shape.trees, np.intp)
+        self.open, self.paths = np.arange(shape.trees) * shape.nodes, Paths.roots(shape.trees)
+
+    def counting(self, cuts: Cuts, depth: int) -> NodeCounts:
+        """The query for the open nodes: these cuts, and last one that all rows are below."""
+        width, shape = self.used.max(), self.shape
+        column, cut, child = (
+            each.reshape(shape.trees, -1)[:, :width].copy() for each in (self.column, self.cut, self.child)
+        )
+        last = (0, 0), (0, 1)
+        return NodeCounts(
+            transform=self.cutter.transform,
+            column=column,
+            cut=cut,
+            child=child,
+            depth=depth,
+            nodes=(self.open // shape.nodes * width + self.open % shape.nodes).astype(np.float32),
+            tried_column=np.pad(cuts.column, last).astype(np.float32),
+            tried_cut=np.pad(self.cutter.values(cuts), last, constant_values=LARGEST_VALUE),
+        )
+
+    def divide(self, cuts: Cuts, gain: Vector) -> NDArray[np.bool_]:
+        """Divide each open node that gains by its one cut, the best first while its tree has room.
+
+        The open nodes are then the left children, the right children, and those that did not divide.
+        """
+        tree = self.open // self.shape.nodes
+        order = np.lexsort((-gain, tree))
+        rank = np.empty_like(order)
+        rank[order] = np.arange(len(order)) - np.searchsorted(tree[order], tree[order])
+        child = self.used[tree] + 2 * rank
+        dividing = (gain > _NO_GAIN) & (child < self.shape.nodes)
+        nodes, column, place = self.open[dividing], cuts.column[:, 0], cuts.place[dividing, 0]
+        self.column[nodes], self.child[nodes] = column[dividing], child[dividing]
+        self.cut[nodes] = self.cutter.values(cuts)[dividing, 0]
+        self.used += 2 * np.bincount(tree[dividing], minlength=self.shape.trees)
+
+        left = (tree * self.shape.nodes + child)[dividing]
+        origin = np.concatenate([np.flatnonzero(which) for which in (dividing, dividing, ~dividing)])
+        low, high = np.zeros(len(origin)), np.ones(len(origin))
+        high[: len(left)] = low[len(left) : 2 * len(left)] = place
+        self.paths = self.paths.take(origin).extended(column[origin], low, high)
+        self.open = np.concatenate([left, left + 1, self.open[~dividing]])
+        return dividing
+
+    def keep_open(self, kept: NDArray[np.bool_]) -> None:
+        which: Index = np.flatnonzero(kept & (self.used < self.shape.nodes)[self.open // self.shape.nodes])
+        self.open, self.paths = self.open[which], self.paths.take(which)
+
+
+def _by_gain(plan: Plan, trees: _Trees, prepared: Prepared) -> Steps[int]:
+    """One level of every tree a round. A node that none of its cuts divides tries others in the next.
+
+    A cut gains nothing for a head of which it leaves a small group on one side. If it is taken for another
+    head, this one's risk is `fixed` at the parent's from there down.
+    """
+    shape, rounds, least = trees.shape, 0, plan.study.privacy.min_group
+    repeated = least > 1 and prepared.count.weight > prepared.count.patients
+    fixed = np.zeros(trees.risk.shape, bool)
+    while rounds < shape.depth and len(trees.open):
+        cuts = trees.cutter.draw(trees.paths, shape.candidates)
+        query = trees.counting(cuts, rounds).but(patients=repeated)
+        counts, *counted = _by_node(query, (yield Ask("growing", query)).values)
+        below, whole = counts[:, :-1], counts[:, -1]
+        above = whole[:, None] - below
+        sides = counted[0][:, :-1] if repeated else np.stack([below.sum(axis=2), above.sum(axis=2)], axis=2)
+        if not rounds:
+            trees.risk[trees.open] = whole[:, 1] / whole.sum(axis=1).clip(min=1)
+        barred = small(sides, least).any(axis=2) | fixed[trees.open, None]
+        gains = ((_entropy(whole)[:, None] - _entropy(below) - _entropy(above)) * ~barred).sum(axis=-1)
+        gains[_rows(whole) < shape.min_rows] = 0
+        best, parents = gains.argmax(axis=1), trees.risk[trees.open]
+        dividing = trees.divide(cuts.chosen(best), gains.max(axis=1))
+        chosen = np.flatnonzero(dividing), best[dividing]
+        children = np.concatenate([below[chosen], above[chosen]])
+        nodes, parents = trees.open[: len(children)], np.tile(parents[dividing], (2, 1))
+        fixed[nodes] = np.tile(barred[chosen], (2, 1))
+        leaning = (children[:, 1] + _PARENT_ROWS * parents) / (children.sum(axis=1) + _PARENT_ROWS)
+        trees.risk[nodes] = np.where(fixed[nodes], parents, leaning)
+        held = np.concatenate([children, whole[~dividing]])
+        mixed = (_entropy(held) * ~fixed[trees.open]).sum(axis=-1) > _NO_GAIN
+        trees.keep_open((_rows(held) >= max(shape.min_rows, 2 * least)) & mixed)
+        rounds += 1
+        plan.on_round(unscored_round(rounds), shape.depth)
+    if least > 1:
+        trees.risk[:] = (
+            expit(np.round(logit(trees.risk) / _LOGIT_STEP) * _LOGIT_STEP) * (trees.child == 0)[:, None]
+        )
+    return rounds
+
+
+def _by_node(query: NodeCounts, values: Vector) -> Vector:
+    """The rows by node, tried cut, outcome (no, then yes) and head. Then any patients, with side for outcome."""
+    shape = 1 + query.patients, len(query.nodes), 2, -1, query.tried_cut.shape[1]
+    return values.reshape(shape).transpose(0, 1, 4, 2, 3)
+
+
+def _rows(counts: Vector) -> Vector:
+    return np.asarray(counts.sum(axis=-2).max(axis=-1))
+
+
+def _entropy(counts: Vector) -> Vector:
+    """Of counts by outcome and head: the rows' cross-entropy at their own mean, for each head."""
+    return np.asarray(entr(counts).sum(axis=-2) - entr(counts.sum(axis=-2)))
+
+
+def _blindly(plan: Plan, trees: _Trees, prepared: Prepared) -> Steps[int]:
+    """The whole budget goes to one count of the leaves. Its noise grows with √trees, which their mean undoes."""
+    for _ in range(trees.shape.depth):
+        cuts = trees.cutter.draw(trees.paths, _BLIND_DRAWS)
+        trees.divide(cuts.chosen(cuts.room.argmax(axis=1)), np.ones(len(trees.open)))
+    query = trees.counting(trees.cutter.draw(trees.paths, 0), trees.shape.depth)
+    total = yield Ask("growing", query)
+    no, yes = _by_node(query, total.values)[0, :, 0].transpose(1, 0, 2)
+    usual = prepared.prevalence
+    # A leaf that noise alone could fill says little.
+    patients = (no + yes).clip(min=0) + 4 * total.noise + _PARENT_ROWS
+    trees.risk[trees.open] = usual + (yes - usual * (no + yes)) / patients
+    plan.on_round(unscored_round(1), 1)
+    return 1

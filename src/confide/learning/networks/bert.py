@@ -1,0 +1,129 @@
+"""Fine-tuning BERT, DistilBERT, RoBERTa or ALBERT, through adapters or in the last layers.
+
+What is trained is a change to the pretrained model that starts at zero. Only that change travels.
+"""
+
+from copy import deepcopy
+from typing import Any, Self
+
+from torch import Tensor, nn
+
+from confide.data.pretrained.weights import transformer
+from confide.errors import ConfideError
+from confide.learning.networks.base import MAX_WEIGHTS
+from confide.learning.networks.tabular import Logistic
+from confide.study import Study
+from confide.study.text import Tokens
+
+ADAPTER_WIDTH = 8
+# Where each family keeps its layers.
+_LAYERS = {
+    **dict.fromkeys(("bert", "roberta", "xlm-roberta"), "encoder.layer"),
+    "distilbert": "transformer.layer",
+    "albert": "encoder.albert_layer_groups",
+}
+
+
+class Adapter(nn.Module):
+    """A narrow detour after a layer (Houlsby et al. 2019). The lead steps all weights alike, hence the factors."""
+
+    def __init__(self, width: int, narrow: int) -> None:
+        super().__init__()
+        self.down, self.up = nn.Linear(width, narrow, bias=False), nn.Linear(narrow, width, bias=False)
+        nn.init.normal_(self.down.weight)
+        nn.init.zeros_(self.up.weight)
+
+    def forward(self, states: Tensor) -> Tensor:
+        units = (self.down(states) * self.down.in_features**-0.5).relu()
+        return states + self.up(units) * (4 / self.up.in_features)  # type: ignore[no-any-return]
+
+
+class Changed(nn.Module):
+    """A frozen dense layer or layer norm, plus a trainable one like it. Weight decay so leads back to the first."""
+
+    def __init__(self, frozen: nn.Linear | nn.LayerNorm) -> None:
+        super().__init__()
+        self.frozen, self.change = frozen, deepcopy(frozen).requires_grad_()
+        self.factor = 4 / frozen.in_features if isinstance(frozen, nn.Linear) else 0.25
+        for parameter in self.change.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.frozen(inputs) + self.change(inputs) * self.factor  # type: ignore[no-any-return]
+
+
+class Bert(Logistic):
+    """A dense layer on the mean of the last states, beside a linear path for the plain features."""
+
+    block, pace, heavy = 4, 0.15, True
+    own_keys = ("tuning", "layers")
+
+    def __init__(self, study: Study, inputs: int, capacity: float) -> None:
+        super().__init__(study, inputs, capacity)
+        self.array_shapes = study.array_shapes
+        # Checking a study builds its model without values, and must need no pretrained weights.
+        if self.linear.weight.is_meta:
+            return
+        (name,) = study.array_shapes
+        feature, settings = study.array_features[name], study.model
+        assert isinstance(feature, Tokens)
+        self.backbone, self.adapters = transformer(feature.pretrained()), nn.ModuleList()
+        config, layers = self.backbone.config, _layers(self.backbone, name, feature)
+        if (settings.layers or 0) > len(layers):
+            raise ConfideError(f"model.layers: `{feature.encoder}` has {len(layers)}. Give no more.")
+        if settings.tuning == "last":
+            for layer in layers[-(settings.layers or 1) :]:
+                for place, part in list(layer.named_modules()):
+                    if isinstance(part, nn.Linear | nn.LayerNorm):
+                        layer.set_submodule(place, Changed(part))
+        else:
+            for layer in layers[-(settings.layers or len(layers)) :]:
+                self.adapters.append(
+                    adapter := Adapter(config.hidden_size, *(settings.hidden or [ADAPTER_WIDTH]))
+                )
+                layer.register_forward_hook(lambda layer, inputs, states, adapter=adapter: adapter(states))
+        self.output = nn.Linear(config.hidden_size, len(study.heads), bias=False)
+        nn.init.normal_(self.output.weight, std=1 / config.hidden_size)
+        if (count := sum(p.numel() for p in self.parameters() if p.requires_grad)) > MAX_WEIGHTS:
+            raise ConfideError(
+                f"model.layers: they have {count:,} weights; the limit is {MAX_WEIGHTS:,}. Tune fewer, or use adapters."
+            )
+
+    @classmethod
+    def check(cls, study: Study) -> None:
+        if [type(study.array_features.get(name)) for name in study.array_shapes] != [Tokens]:
+            raise ConfideError('model.kind: `bert` reads one text. Give one feature with kind = "tokens".')
+        if len(study.model.hidden or ()) > (study.model.tuning != "last"):
+            raise ConfideError(
+                "model.hidden: for `bert` it is the adapters' one width. Shorten or remove it."
+            )
+
+    def train(self, mode: bool = True) -> Self:
+        """The pretrained model's own dropout stays off: its draws would not be the site's."""
+        return super().train(False)
+
+    def forward(self, rows: Tensor, tokens: Tensor) -> Tensor:  # type: ignore[override]
+        config, absent = self.backbone.config, tokens.isnan()
+        numbers = tokens.masked_fill(absent, config.pad_token_id or 0).clamp(0, config.vocab_size - 1).long()
+        states = self.backbone(input_ids=numbers, attention_mask=(~absent).long()).last_hidden_state
+        shares = ~absent / (~absent).sum(1, keepdim=True).clamp(min=1)
+        return self.linear(rows) + self.output((states.mT * shares[:, None]).contiguous().sum(2))  # type: ignore[no-any-return]
+
+
+def _layers(backbone: Any, name: str, feature: Tokens) -> list[nn.Module]:
+    config = backbone.config
+    if config.model_type not in _LAYERS:
+        raise ConfideError(
+            f"features.{name}.encoder: `bert` tunes {', '.join(_LAYERS)}. Name a model of these."
+        )
+    # RoBERTa counts positions on from its padding's number. One too many would fail on a long text alone.
+    unused = (config.pad_token_id or 0) + 1 if "roberta" in config.model_type else 0
+    if feature.steps > (most := config.max_position_embeddings - unused):
+        raise ConfideError(f"features.{name}.steps: `{feature.encoder}` takes {most} tokens. Give no more.")
+    layers = list(backbone.get_submodule(_LAYERS[config.model_type]))
+    if config.model_type == "albert":
+        # ALBERT runs the same layer many times over. Each time gets a copy, which can be tuned apart.
+        count = config.num_hidden_layers
+        layers = [deepcopy(layers[place * len(layers) // count]) for place in range(count)]
+        backbone.encoder.albert_layer_groups, config.num_hidden_groups = nn.ModuleList(layers), count
+    return layers

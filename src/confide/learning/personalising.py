@@ -1,0 +1,118 @@
+"""Layers that stay personal: a site fits them on its own patients, without noise, once the study is over.
+
+The gate never reads them, so they feed no release and cost no budget.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from confide.errors import ConfideError, nearest
+from confide.kernel.patients.parts import Part, PartName
+from confide.kernel.randomness import Randomness
+from confide.kernel.schedule import Phase
+from confide.learning.federating.adam import Adam
+from confide.learning.federating.gradient import Gradient
+from confide.learning.networks.base import Model
+from confide.learning.networks.building import for_each_weight, without_values
+from confide.learning.personal import Personal
+from confide.learning.predictor import Predictor
+from confide.learning.preprocessing.balance import Balance
+from confide.study import Study
+from confide.values import LARGEST_VALUE, Vector
+
+_STEPS, _STEPS_BETWEEN_CHECKS, _BATCH, _RATE = 150, 10, 128, 0.05
+# The loosest clip that a query takes, which in effect is none.
+_NO_CLIP = 1e4
+
+
+def check(study: Study, phases: Mapping[str, Phase]) -> None:
+    if not study.training.personal:
+        return
+    training = phases.get("training")
+    if study.cross_validation:
+        raise ConfideError(
+            "training.personal: cross-validation leaves no patients to judge the layers on. Remove one."
+        )
+    if study.task != "train" or not (training and issubclass(training.query, Gradient)):
+        raise ConfideError(
+            "training.personal: only a study that trains one neural model has layers. Remove it."
+        )
+    if not study.data.split[1]:
+        raise ConfideError(
+            "training.personal: a site judges its layers on its validation patients. "
+            "Give validation a share above 0 in data.split."
+        )
+    _personal_layers(study, without_values(study))
+
+
+def personalise(site: str, shared: Predictor, parts: Mapping[PartName, Part], random: Randomness) -> Personal:
+    """The best of the site's own models on its validation patients, if that is clearly better than `shared`."""
+    validation, test = parts["validation"], parts["test"]
+    kept = shared
+    if parts["train"].patients and validation.patients > 1:
+        fitting = _Fitting(predictor=shared, balance=Balance(), clip=_NO_CLIP)
+        best = min(
+            fitting.candidates(parts["train"], random), key=lambda own: _losses(own, validation).mean()
+        )
+        gains = _losses(shared, validation) - _losses(best, validation)
+        if gains.mean() > gains.std(ddof=1) / np.sqrt(len(gains)):
+            kept = best
+    figures: dict[str, Any] = {
+        "kept": "shared" if kept is shared else "personal",
+        "test_patients": test.patients,
+    }
+    if test.patients:
+        models = {"shared": shared, "personal": kept}
+        figures["test_loss"] = {name: float(_losses(own, test).mean()) for name, own in models.items()}
+    return Personal(site, kept, figures)
+
+
+class _Fitting(Gradient):
+    """It borrows a query's rows and engine, and is in no schedule."""
+
+    def candidates(self, part: Part, random: Randomness) -> Iterator[Predictor]:
+        """The models along Adam's path. Nothing biases their loss, so they need no calibration."""
+        batch, patient = self._rows(part, random)
+        engine, heads = self._engine(part, block=_BATCH), len(part.study.heads)
+        personal = _personal_weights(part.study, self.predictor.module(part.study))
+        weights = self.predictor.weights.astype(np.float64)
+        adam = Adam(len(weights), momentum=0.9, floor=1e-8)
+        for step in range(1, _STEPS + 1):
+            rows = (random.uniform(_BATCH) * len(patient)).astype(np.intp) if len(patient) > _BATCH else None
+            gradient = engine.clipped_sum(batch, rows) * personal
+            weights -= adam.step(gradient, _RATE * (1 - (step - 1) / _STEPS))
+            own = weights.clip(-LARGEST_VALUE, LARGEST_VALUE).astype(np.float32)
+            engine.weights.copy_(torch.from_numpy(own))
+            if step % _STEPS_BETWEEN_CHECKS == 0:
+                yield self.predictor.but(weights=own, slope=np.ones(heads), offset=np.zeros(heads))
+
+
+def _personal_layers(study: Study, module: Model) -> set[str]:
+    layers = [
+        name for name, layer in module.named_children() if any(p.requires_grad for p in layer.parameters())
+    ]
+    choices = {name: [name] for name in layers} | {"last": list(module.last_layers), "all": layers}
+    for name in study.training.personal:
+        if name not in choices:
+            raise ConfideError(
+                f"training.personal: `{study.model.kind}` has no layer `{name}`. {nearest(name, choices)}"
+            )
+    return {layer for name in study.training.personal for layer in choices[name]}
+
+
+def _personal_weights(study: Study, module: Model) -> NDArray[np.bool_]:
+    """The intercepts are always among them, as a site's prevalence is the first thing that differs."""
+    layers = _personal_layers(study, module)
+    own = {parameter for name, parameter in module.named_parameters() if name.partition(".")[0] in layers}
+    return for_each_weight(module, lambda parameter: parameter in own or parameter is module.linear.bias)
+
+
+def _losses(predictor: Predictor, part: Part) -> Vector:
+    """Each patient's mean cross-entropy."""
+    logits = predictor.logits(part.study, part.inputs(predictor.transform), *part.arrays.values())
+    rows = np.nanmean(np.logaddexp(0, logits) - part.targets * logits, axis=1)
+    return np.asarray(np.bincount(part.patient, rows) / np.bincount(part.patient))

@@ -1,0 +1,1 @@
+"""Scaling, whitening and balancing, fitted from totals."""

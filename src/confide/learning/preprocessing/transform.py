@@ -1,0 +1,60 @@
+"""The preprocessing that all sites share. It is fitted on released totals only."""
+
+import threading
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field
+
+from confide.data.encoding import Encoding
+from confide.kernel.clipping.blocks import Forward
+from confide.study import Study
+from confide.values import Floats, Value
+
+
+class Transform(Value):
+    """Standardise the encoded columns, put a missing number at the mean, clip, and project.
+
+    `basis` holds the PCA axes, scaled to precondition training; None leaves the columns as they are.
+    """
+
+    centre: Floats
+    scale: Floats
+    limit: float = Field(gt=0, le=100)
+    basis: Floats | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.centre) if self.basis is None else int(self.basis.shape[1])
+
+    def check(self, study: Study) -> None:
+        columns = Encoding(study).width
+        if not self.centre.shape == self.scale.shape == (columns,):
+            raise ValueError("the preprocessing does not fit the study's features")
+        if self.basis is not None and self.basis.shape != (columns, Encoding(study).projected_width):
+            raise ValueError("the PCA basis does not fit the study")
+
+    def standardise(self, study: Study, features: NDArray[np.float64]) -> NDArray[np.float32]:
+        columns = Encoding(study).encode(features)
+        columns -= self.centre.astype(np.float32)
+        columns *= self.scale.astype(np.float32)
+        columns[np.isnan(columns)] = 0
+        return columns.clip(-self.limit, self.limit, out=columns)
+
+    def project(self, standardised: NDArray[np.float32]) -> NDArray[np.float32]:
+        if self.basis is None:
+            return np.ascontiguousarray(standardised)
+        projection = _projection(*self.basis.shape, threading.get_ident())
+        projection.module.get_parameter("weight").data.copy_(torch.from_numpy(self.basis.T))
+        return projection(standardised)
+
+    def apply(self, study: Study, features: NDArray[np.float64]) -> NDArray[np.float32]:
+        return self.project(self.standardise(study, features))
+
+
+@lru_cache(maxsize=4)
+def _projection(columns: int, components: int, thread: int) -> Forward:
+    with torch.random.fork_rng(devices=[]):
+        return Forward(torch.nn.Linear(columns, components, bias=False), lambda: [torch.randn(columns)], 1024)

@@ -1,0 +1,1 @@
+"""A prediction model's part of the report."""

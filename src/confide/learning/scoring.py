@@ -1,0 +1,34 @@
+"""The base of the queries that score a model on a part's rows."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from confide.kernel.patients.parts import Part
+from confide.kernel.query import Query
+from confide.learning.predictor import Predictor, probabilities_from
+from confide.study import Study
+
+
+class Scoring(Query):
+    predictor: Predictor
+
+    def check(self, study: Study) -> None:
+        self.predictor.check(study)
+
+
+def logits_of(part: Part, predictor: Predictor) -> NDArray[np.float64]:
+    """Where the predictor carries a model for a row's fold, that one scores the row."""
+    logits = predictor.logits(part.study, part.inputs(predictor.transform), *part.arrays.values())
+    for fold, other in zip(predictor.folds, predictor.by_fold, strict=True):
+        if len(rows := np.flatnonzero(part.fold == fold)):
+            logits[rows] = logits_of(part.take(rows), other.without_folds())
+    return logits
+
+
+def predictions(part: Part, predictor: Predictor) -> NDArray[np.float64]:
+    """What `predict` would give, kept for the next question about the same model."""
+    return part.keep(
+        "predictions",
+        predictor.to_bytes(),
+        lambda: probabilities_from(part.study, logits_of(part, predictor)),
+    )

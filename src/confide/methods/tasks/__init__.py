@@ -1,1 +1,0 @@
-"""The kinds of study. `methods.pipeline.TASKS` lists them."""

@@ -1,1 +1,0 @@
-"""Clipping, noise and accounting."""

@@ -1,0 +1,79 @@
+"""What a page is made of. Every string in it is plain text."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from confide.report.charts import Chart
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    style: str = ""
+    kind = "text"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A row of one cell is a heading. The first `words` columns hold words, and the others numbers."""
+
+    caption: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    words: int = 1
+    kind = "table"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Without a chart, the caption says why there is none."""
+
+    name: str
+    caption: str
+    chart: Chart | None
+
+
+@dataclass(frozen=True)
+class Figures:
+    figures: Sequence[Figure]
+    kind = "figures"
+
+
+Block = Text | Table | Figures
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Account:
+    """What a task says for itself, in place of a prediction model's report. The terminal shows the first three."""
+
+    done: str
+    findings: Sequence[str] = ()
+    tables: Sequence[Table] = ()
+    kind: str = "A study without a model"
+    sections: Sequence[Section] = ()
+    methods: Sequence[Block] = ()
+    # Its own guarantee, where the usual one does not hold.
+    privacy: Sequence[str] = ()
+    by_site: bool = False
+    # More files for the result folder, by name.
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    subtitle: str
+    warnings: Sequence[str]
+    sections: Sequence[Section]
+
+    def figures(self) -> Iterator[Figure]:
+        for section in self.sections:
+            for block in section.blocks:
+                if isinstance(block, Figures):
+                    yield from block.figures

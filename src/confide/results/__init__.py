@@ -1,1 +1,0 @@
-"""What a study leaves behind: the saved model, its predictions and its report."""

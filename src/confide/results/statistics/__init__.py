@@ -1,1 +1,0 @@
-"""What the lead works out from totals in a study without a model."""
