@@ -26,7 +26,7 @@ from torch import Tensor, nn
 
 import confide
 from confide.data.loading import load_records
-from confide.federation.direct import fit_directly
+from confide.analyses.direct import fit_directly
 from confide.kernel.patients.parts import Part, split
 from confide.kernel.patients.stack import Stack
 from confide.kernel.query import Terms

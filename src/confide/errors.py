@@ -22,6 +22,10 @@ class RunError(ConfideError):
     """A run that stopped through no mistake in the command: a refusal, or a total that failed its check."""
 
 
+class Hopeless(RunError):
+    """The run can never go on."""
+
+
 def _fit_to_print(line: str) -> str:
     if len(line) > _LONGEST_LINE:
         line = f"{line[: _LONGEST_LINE // 3]} … {line[-_LONGEST_LINE // 3 :]}"

@@ -10,7 +10,7 @@ import confide
 from confide.analyses.describe.analysis import DESCRIBE
 from confide.analyses.describe.queries import GroupSums, Histograms
 from confide.analyses.describe.table import QUANTILES, hidden_columns, suppressed, with_all
-from confide.federation.direct import directly
+from confide.analyses.direct import directly
 from confide.federation.steps import drive
 
 SCORE = {"worry": {"column": "worry", "kind": "score", "range": [0, 21]}}

@@ -21,7 +21,7 @@ from confide.analyses.describe.queries import Histograms
 from confide.analyses.result import Result
 from confide.data.encoding import Encoding
 from confide.errors import ConfideError
-from confide.federation.direct import directly, fit_directly
+from confide.analyses.direct import directly, fit_directly
 from confide.federation.disclosure import hidden, hidden_patterns, small, who_learns_what
 from confide.federation.steps import Ask, drive
 from confide.learning.evaluation.tally import Tally

@@ -13,7 +13,7 @@ from support.bounds import SEEDS
 from torch import nn
 
 import confide
-from confide.federation.direct import directly
+from confide.analyses.direct import directly
 from confide.federation.steps import drive
 from confide.learning import fitting
 from confide.learning.federating import fedma

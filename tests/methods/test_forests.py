@@ -12,7 +12,7 @@ import confide
 from confide.analyses.pipeline import schedule_of
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.federation.direct import directly, fit_directly
+from confide.analyses.direct import directly, fit_directly
 from confide.federation.steps import drive
 from confide.learning import fitting
 from confide.learning.forests.nodes import NodeCounts

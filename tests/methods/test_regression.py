@@ -17,7 +17,7 @@ from confide.analyses.regress.estimates import random_effects
 from confide.analyses.regress.queries import NewtonSums, ScoreSpread
 from confide.cli import main
 from confide.errors import ConfideError
-from confide.federation.direct import directly
+from confide.analyses.direct import directly
 from confide.federation.steps import drive
 from confide.kernel.patients.parts import Part
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import cohorts
 
 from confide.data.encoding import Encoding
-from confide.federation.direct import directly
+from confide.analyses.direct import directly
 from confide.federation.steps import drive
 from confide.learning.federating.relevance import Relevance
 from confide.learning.federating.start import starting_point

@@ -10,7 +10,7 @@ from support import cohorts
 
 import confide
 from confide.data.loading import load_records
-from confide.federation.direct import directly, fit_directly
+from confide.analyses.direct import directly, fit_directly
 from confide.federation.steps import Total, drive
 from confide.kernel.patients.parts import PARTS, pooled, split
 from confide.learning.federating.rounds import Rounds

@@ -14,7 +14,7 @@ from confide.analyses.transfer.inheritance import Inheritance
 from confide.data.encoding import Encoding
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.federation.direct import fit_directly
+from confide.analyses.direct import fit_directly
 from confide.learning.networks.building import build, trainable
 from confide.learning.preprocessing.transform import Transform
 

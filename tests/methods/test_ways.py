@@ -15,7 +15,7 @@ from support.bounds import SEEDS
 import confide
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.federation.direct import directly, fit_directly
+from confide.analyses.direct import directly, fit_directly
 from confide.federation.steps import Total, drive
 from confide.kernel.randomness import Randomness
 from confide.learning.federating import METHODS, fedadam, method_of

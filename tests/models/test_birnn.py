@@ -11,7 +11,7 @@ from support.bounds import SEEDS, hostile_part, hostile_predictor, moved
 import confide
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.federation.direct import fit_directly
+from confide.analyses.direct import fit_directly
 from confide.kernel.clipping.engine import Engine
 from confide.kernel.patients.parts import split
 from confide.learning.evaluation.agreement import Patterns

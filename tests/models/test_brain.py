@@ -13,7 +13,7 @@ from torch.nn import functional
 import confide
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.federation.direct import fit_directly
+from confide.analyses.direct import fit_directly
 from confide.kernel.clipping.engine import Batch, Engine
 from confide.kernel.patients.parts import split
 from confide.learning.federating.gradient import Gradient

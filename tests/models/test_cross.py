@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from support import bounds, cohorts
 
 from confide.analyses.result import Result
-from confide.federation.direct import fit_directly
+from confide.analyses.direct import fit_directly
 from confide.kernel.clipping.blocks import Forward
 from confide.kernel.randomness import Randomness
 from confide.learning.federating.gradient import Gradient

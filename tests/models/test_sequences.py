@@ -11,7 +11,7 @@ from support import bounds, cohorts, sensors
 import confide
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.federation.direct import fit_directly
+from confide.analyses.direct import fit_directly
 from confide.kernel.patients.parts import split
 from confide.kernel.randomness import Randomness
 from confide.learning.federating.gradient import Gradient

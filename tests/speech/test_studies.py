@@ -13,7 +13,7 @@ import confide
 from confide.data.loading import load_records
 from confide.data.speech.audio import read_audio
 from confide.errors import ConfideError
-from confide.federation.direct import fit_directly
+from confide.analyses.direct import fit_directly
 from confide.kernel.patients.parts import split
 from confide.learning.federating.gradient import Gradient
 from confide.learning.preprocessing.balance import Balance

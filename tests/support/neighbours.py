@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from confide.analyses import pipeline
-from confide.federation.direct import directly
+from confide.analyses.direct import directly
 from confide.kernel.patients.parts import PARTS, part_of_rows, split
 from confide.kernel.patients.records import Records
 from confide.kernel.patients.stack import Stack

@@ -9,7 +9,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 from confide.data.encoding import Encoding
-from confide.federation.direct import directly
+from confide.analyses.direct import directly
 from confide.federation.steps import drive
 from confide.kernel.patients.parts import PARTS, Part
 from confide.learning.evaluation import evaluating

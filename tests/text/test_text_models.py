@@ -14,7 +14,7 @@ from torch import nn
 import confide
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.federation.direct import fit_directly
+from confide.analyses.direct import fit_directly
 from confide.kernel.clipping.engine import Batch, Engine
 from confide.kernel.patients.stack import Stack
 from confide.learning.federating.gradient import Gradient

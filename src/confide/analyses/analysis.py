@@ -1,25 +1,129 @@
-"""What a kind of study provides."""
+"""What an analysis provides. A study names one with `task`, and `study.analysis.ANALYSES` lists them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
-from confide.analyses.result import Result
+from pydantic import TypeAdapter
+
+from confide.data.loaded import Loaded, summarise
+from confide.data.loading import load_records
+from confide.data.sources import Source
 from confide.errors import ConfideError
+from confide.federation.disclosure import who_learns_what
 from confide.federation.steps import Plan, Steps
-from confide.kernel.schedule import Phase
+from confide.federation.watcher import Watcher
+from confide.kernel.gate import Gate
+from confide.kernel.messages import Proposal, Refusal
+from confide.kernel.schedule import Phase, Schedule
+from confide.kernel.sealing.identity import Identity, Roster
+from confide.kernel.vault import Vault
+from confide.report.blocks import Account
+from confide.report.facts import Facts
 from confide.study import Study
+from confide.study.analysis import ANALYSES, StudyRules
+
+if TYPE_CHECKING:
+    from confide.analyses.result import Result
+
+F = TypeVar("F", bound=Facts)
+# Takes each site its message, and brings back its answer.
+Relay = Callable[[Mapping[str, bytes]], Mapping[str, bytes]]
 
 
-@dataclass(frozen=True)
-class Task:
-    """`phases` follows from the study alone, and raises ConfideError for settings that cannot work.
+class Analysis(StudyRules, ABC, Generic[F]):
+    """A task's settings, releases, steps, findings and words. `F` is the TypedDict of its findings.
 
-    Without `trains`, it fits no predictor, so there is nothing to compare or to forecast.
+    An analysis states no privacy bound that is trusted. It lists phases, and the kernel clips, noises and charges
+    each answer. Three methods and `findings` are required. Everything else has a default.
     """
 
-    phases: Callable[[Study], dict[str, Phase]]
-    run: Callable[[Plan], Steps[Result]]
-    trains: bool = True
+    findings: ClassVar[type[Facts]]
+    # Changes to a plain study that make a small study of this task. The generic tests run it.
+    example: ClassVar[dict[str, Any]] = {}
+    # Whether it fits a model, which a simulation can then compare with pooling, and `check` can forecast.
+    trains: ClassVar[bool] = False
+    takes_folds: ClassVar[bool] = False
+    personalises: ClassVar[bool] = False
+    # What it does with a saved model, if it needs one: "validates", for instance.
+    uses_saved_model: ClassVar[str] = ""
+    # Why the audit has no claim to test, if it has none.
+    unaudited: ClassVar[str] = ""
+
+    @abstractmethod
+    def phases(self, study: Study) -> dict[str, Phase]:
+        """The releases, which follow from the study alone. Settings that cannot work raise ConfideError."""
+
+    @abstractmethod
+    def run(self, plan: Plan) -> "Steps[Result]":
+        """The lead's steps. Given the same plan and totals they must repeat exactly, since resuming is replaying."""
+
+    @abstractmethod
+    def account(self, study: Study, findings: F) -> Account:
+        """The findings in words, tables and charts, for the report and the terminal."""
+
+    def account_of(self, study: Study, metrics: Mapping[str, Any]) -> Account:
+        """`account`, for metrics that may come from another party. If they lack a finding, it raises ValueError."""
+        TypeAdapter(self.findings).validate_python(metrics)
+        return replace(self.account(study, cast(F, metrics)), disclosure=self.for_steward(study))
+
+    def for_steward(self, study: Study) -> list[str]:
+        """Paragraphs on who learns what, beyond the list of releases."""
+        return who_learns_what(study)
+
+    def why_no_model(self, study: Study) -> str:
+        """For whoever tries to predict with a result that has no model."""
+        return (
+            f'`{study.name}` has task = "{study.task}", so its result holds no model to apply. '
+            "Its findings are in report.html and metrics.json. Give the result of a study that trains one."
+        )
+
+    def check_saved(self, study: Study, saved: "Result") -> None:
+        """Raise ConfideError unless the study can use this saved model."""
+
+    def rehearsal_patients(self, study: Study) -> int:
+        """How many synthetic patients the audit needs for a run to reach every phase."""
+        return 200
+
+    # The rest serves an analysis with `linked_sites`, whose sites differ in their columns and write to one another.
+
+    def schedule(self, study: Study, phases: Mapping[str, Phase]) -> Schedule:
+        return Schedule(study, phases)
+
+    def read(
+        self, study: Study, site: str | None, source: Source, mapping: Path | None, usual: Path | None
+    ) -> Loaded:
+        """What this site reads for the study. `usual` is its standing mapping, as `load_records` takes it."""
+        return load_records(study, source, mapping=mapping, usual=usual)
+
+    def summarise(self, study: Study, site: str | None, loaded: Loaded) -> dict[str, Any]:
+        return summarise(study, loaded)
+
+    def check_ready(self, study: Study, vault: Vault) -> None:
+        """At approval, where the steward sees it: raise ConfideError for whatever would stop a step later."""
+
+    def answer(self, gate: Gate, content: bytes) -> bytes:
+        """A site's reply to a message that is no request for a sum."""
+        raise Refusal("query")
+
+    def conduct(
+        self,
+        identity: Identity,
+        roster: Roster,
+        proposal: Proposal,
+        greetings: dict[str, bytes],
+        relay: Relay,
+        watcher: Watcher,
+    ) -> "Result":
+        """The lead's part, in place of `run`."""
+        raise NotImplementedError
+
+
+def analysis_of(study: Study) -> Analysis[Any]:
+    """The study's analysis, or ConfideError if it is not installed."""
+    return cast(Analysis[Any], ANALYSES.load(study.task)())
 
 
 def refuse_model_settings(study: Study) -> None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,7 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from confide.analyses import folder
+from confide.analyses.analysis import Analysis, analysis_of
 from confide.data.loading import load_records
 from confide.data.pretrained.weights import fetch
 from confide.data.sources import Source
@@ -26,7 +27,10 @@ from confide.learning.personal import FOLDER, Personal, beside
 from confide.learning.predictions import prediction_table, with_days
 from confide.learning.predictor import Predictor
 from confide.learning.preprocessing.transform import Transform
+from confide.report.blocks import Account, Page
+from confide.report.page import page_of
 from confide.study import Study, parse_study
+from confide.study.analysis import ANALYSES
 from confide.study.documents import check_outline, parse_json, read_bytes
 
 FILES = ("model.json", "model.safetensors", "metrics.json")
@@ -37,6 +41,7 @@ class Result:
     """A task that trains no ordinary model has no `predictor`, and all its findings are in `metrics`.
 
     `personal` has each site's personal model after a simulation. `own` is a real site's, and is never saved.
+    `task` names the analysis that made it, where that is not the study's own, as with a comparison's winner.
     """
 
     study: Study
@@ -44,20 +49,13 @@ class Result:
     metrics: dict[str, Any]
     personal: dict[str, Personal] = field(default_factory=dict)
     own: Personal | None = None
+    task: str = ""
 
     @property
     def model(self) -> Predictor:
         """The predictor, for what cannot do without one."""
-        if self.study.vertical:
-            raise ConfideError(
-                f"`{self.study.name}` is vertical, so each site keeps its own part of the model. "
-                'To apply it, run the study with task = "vertical_predict", as its report says.'
-            )
         if self.predictor is None:
-            raise ConfideError(
-                f'`{self.study.name}` has task = "{self.study.task}", so its result holds no model to apply. '
-                "Its findings are in report.html and metrics.json. Give the result of a study that trains one."
-            )
+            raise ConfideError(analysis_of(self.study).why_no_model(self.study))
         return self.predictor
 
     def personal_model(self, site: str | None = None) -> Personal | None:
@@ -91,15 +89,40 @@ class Result:
         )
         return table if loaded.days is None else with_days(self.study, table, loaded.days)
 
-    def save(self, out: str | Path) -> None:
-        """Write the result folder. An earlier result there is replaced whole, or not at all."""
+    def account(self) -> Account:
+        """The findings in words, as the analysis that made them tells them."""
+        analysis = cast(Analysis[Any], ANALYSES.load(self.task or self.study.task)())
+        with self._trusting_no_metric():
+            return analysis.account_of(self.study, self.metrics)
+
+    def page(self) -> Page:
+        with self._trusting_no_metric():
+            return page_of(self.study, self.metrics, self.account())
+
+    def report(self) -> dict[str, bytes]:
+        """The report's files, by name: one page that needs nothing else, and each of its figures as SVG."""
         from confide.report.rendering import render
 
+        with self._trusting_no_metric():
+            account = self.account()
+            return {**render(page_of(self.study, self.metrics, account)), **account.files}
+
+    @contextmanager
+    def _trusting_no_metric(self) -> Iterator[None]:
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            raise ConfideError(
+                f"the metrics of `{self.study.name}` are damaged, so there is no report. Ask the lead for its folder."
+            ) from error
+
+    def save(self, out: str | Path) -> None:
+        """Write the result folder. An earlier result there is replaced whole, or not at all."""
         personal = {
             f"{FOLDER}/{number}.safetensors": own.to_bytes(self.model)
             for number, own in enumerate(self.personal.values(), start=1)
         }
-        folder.replace(Path(out), {**self.files(), **render(self.study, self.metrics), **personal})
+        folder.replace(Path(out), {**self.files(), **self.report(), **personal})
 
     def files(self) -> dict[str, bytes]:
         predictor = self.predictor
@@ -109,6 +132,7 @@ class Result:
             **folder.MARK,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "study": self.study.document(),
+            **({"task": self.task} if self.task else {}),
         }
         if predictor:
             model |= {
@@ -137,7 +161,8 @@ class Result:
             predictor = _predictor(study, model, saved) if saved or "preprocessing" in model else None
         with _reading("metrics.json", origin):
             check_outline(metrics := parse_json(files["metrics.json"]))
-        return cls(study, predictor, metrics)
+        # Version 0.1.0 did not name the task of a comparison's winner.
+        return cls(study, predictor, metrics, task=str(model.get("task", "compare" * ("search" in metrics))))
 
     @classmethod
     def load(cls, path: str | Path) -> Self:

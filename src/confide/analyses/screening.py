@@ -39,7 +39,7 @@ _GROUPS, _RATE = "small groups", "sampling rate"
 
 
 def applies(study: Study) -> bool:
-    return study.privacy.exact and study.privacy.min_group > 1 and not study.vertical
+    return study.privacy.exact and study.privacy.min_group > 1 and not study.linked_sites
 
 
 def phases(study: Study, others: dict[str, Phase]) -> dict[str, Phase]:

@@ -23,7 +23,7 @@ def reading_ahead(
     on_disk = sources and all(each.is_file() or each.is_dir() for each in (path, *map(Path, sources)))
     study = load_study(path) if on_disk and forks.possible() and "polars" not in sys.modules else None
     # Arrays stay on disk, and would come back as copies.
-    if not study or study.array_features or study.vertical:
+    if not study or study.array_features or study.linked_sites:
         yield lambda: sources
         return
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from confide.analyses.analysis import analysis_of
 from confide.api.studies import StudySource, runnable
 from confide.auditing.findings import no_claim
 from confide.auditing.sums import audit_sums
@@ -20,7 +21,7 @@ def audit(study: StudySource, *, seed: int | None = None) -> dict[str, Any]:
     checked = runnable(study)
     if checked.privacy.exact:
         return no_claim(checked, "an exact study adds no noise, and trusts the lead")
-    if checked.task == "vertical_predict":
-        return no_claim(checked, "a vertical prediction reads no outcome, and its scores carry no noise")
+    if reason := analysis_of(checked).unaudited:
+        return no_claim(checked, reason)
     random = np.random.default_rng(None if seed is None else int.from_bytes(digest("audit", str(seed))))
-    return (audit_vertical if checked.vertical else audit_sums)(checked, random)
+    return (audit_vertical if checked.linked_sites else audit_sums)(checked, random)

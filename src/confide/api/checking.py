@@ -3,16 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from confide.analyses.pipeline import privacy_figures, schedule_of, task_of
-from confide.analyses.vertical.columns import load_own, summarise_own
-from confide.analyses.vertical.report import guarantee
+from confide.analyses.analysis import analysis_of
+from confide.analyses.pipeline import privacy_figures, schedule_of
 from confide.api.forecast import forecast
 from confide.api.sites import DEFAULT_SITES
 from confide.api.studies import StudySource, runnable
 from confide.data.sources import Source
 from confide.data.synthetic import DEFAULT_PREVALENCE
 from confide.errors import ConfideError
-from confide.federation.disclosure import who_learns_what
 
 
 def check(
@@ -31,25 +29,23 @@ def check(
     In a vertical study, `site` names the site whose columns `data` holds.
     """
     checked = runnable(study)
-    schedule = schedule_of(checked)
+    analysis, schedule = analysis_of(checked), schedule_of(checked)
     findings = {
         "study": checked.name,
         "digest": checked.digest,
         "privacy": privacy_figures(schedule),
         "releases": schedule.describe(),
     }
-    if paragraphs := who_learns_what(checked):
-        findings["who_learns_what"] = paragraphs
-    if checked.vertical:
-        findings["guarantee"] = guarantee(checked)
-    elif site is not None:
+    if paragraphs := analysis.for_steward(checked):
+        findings["guarantee" if checked.linked_sites else "who_learns_what"] = paragraphs
+    if site is not None and not checked.linked_sites:
         raise ConfideError(
             "--site: only the sites of a vertical study differ in their columns. Leave it out."
         )
     if data is not None:
-        findings |= summarise_own(checked, site, load_own(checked, site, data, mapping=mapping))
+        findings |= analysis.summarise(checked, site, analysis.read(checked, site, data, mapping, None))
     if patients is not None:
-        if not task_of(checked).trains:
+        if not analysis.trains or checked.linked_sites:
             raise ConfideError(
                 f'--patients: task = "{checked.task}" trains no model whose AUC could be forecast. '
                 "Rehearse it with `confide simulate --synthetic N`."

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from confide.analyses.analysis import analysis_of
 from confide.analyses.result import Result
 from confide.api.simulation import simulate
 from confide.api.sites import Sites
@@ -19,7 +20,7 @@ def compare(
     The candidates are `models`, or else those of the study's `[compare]` table, or else the five baselines.
     """
     given, origin = parsed(study)
-    if given.task not in ("train", "compare"):
+    if not analysis_of(given).takes_folds:
         raise ConfideError(
             f'{origin}: task = "{given.task}" has no models to compare. Use `confide simulate`.'
         )

@@ -11,7 +11,6 @@ from confide.export.card import fidelity_of, model_card
 from confide.export.graph import whole_model
 from confide.export.network import network_of, with_int8_weights
 from confide.export.sound import sounds_of
-from confide.report.page import page_of
 from confide.report.words import NOT_A_DIAGNOSIS
 from confide.study.arrays import Shapes
 
@@ -49,8 +48,10 @@ def export(folder: str | Path | Result, out: str | Path, *, int8: bool = False) 
         measured = agreement(study, predictor, model, sounds)
     vectors: Shapes = {name: (width,) for name, width in study.vectors.items()}
     try:
-        warnings = tuple(page_of(study, result.metrics).warnings)
-        card = model_card(study, result.metrics, out.name, vectors | arrays, fidelity_of(measured, int8=int8))
+        warnings = tuple((page := result.page()).warnings)
+        card = model_card(
+            study, result.metrics, page, out.name, vectors | arrays, fidelity_of(measured, int8=int8)
+        )
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise ConfideError(
             f"the metrics of `{study.name}` are damaged, so there is no model card. Restore metrics.json."

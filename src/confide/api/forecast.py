@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from confide.analyses.direct import fit_directly
 from confide.api.studies import without_privacy
 from confide.data.synthetic import synthetic_records
 from confide.errors import ConfideError
-from confide.federation.direct import fit_directly
 from confide.kernel.patients.parts import split
 from confide.kernel.sealing.streams import digest
 from confide.learning.metrics.ranking import auc

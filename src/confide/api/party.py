@@ -40,14 +40,14 @@ class Party:
 
 def chosen_sites(roster: Roster, sites: list[str] | None, study: Study) -> tuple[str, ...]:
     """The sites that a study runs on: all of the roster's, unless some are named."""
-    if study.vertical:
-        for name in study.vertical.sites.keys() - roster.sites.keys():
+    if study.linked_sites:
+        for name in set(study.linked_sites) - roster.sites.keys():
             raise ConfideError(
                 f"vertical.sites: `{name}` is not on the roster. {nearest(name, roster.sites)}"
             )
         if sites:
             raise ConfideError("--sites: a vertical study names its sites itself. Leave it out.")
-        return tuple(study.vertical.sites)
+        return study.linked_sites
     known = {name.casefold(): name for name in roster.sites}
     for name in sites or ():
         if name.casefold() not in known:

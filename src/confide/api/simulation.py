@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from confide.analyses import folder
-from confide.analyses.pipeline import task_of
+from confide.analyses.analysis import analysis_of
 from confide.analyses.result import Result
 from confide.analyses.saved import saved_model
 from confide.api.fetching import make_ready
@@ -65,8 +65,8 @@ def simulate(
     checked = runnable(study)
     if epsilon is not None:
         checked = runnable(at_epsilon(checked, float(epsilon)))
-    saved = None if checked.vertical else saved_model(checked, model, out)
-    if compare and not (task_of(checked).trains or checked.task == "vertical"):
+    saved = None if checked.linked_sites else saved_model(checked, model, out)
+    if compare and not analysis_of(checked).trains:
         raise ConfideError(
             f'--compare: task = "{checked.task}" trains no model, so there is nothing to compare. Leave it out.'
         )
@@ -83,7 +83,7 @@ def simulate(
     draw = partial(
         synthetic_records, checked, synthetic or 0, prevalence, int.from_bytes(derive(secret, b"records"))
     )
-    if checked.vertical:
+    if checked.linked_sites:
         if site_column or n_sites is not None or skew or slow or drop:
             raise ConfideError(
                 "A vertical study names its sites itself, and waits for each. "

@@ -9,7 +9,6 @@ from typing import Any
 
 import polars as pl
 
-from confide.federation.disclosure import who_learns_what
 from confide.kernel import accounting
 from confide.kernel.ledger import Approval, Ledger
 from confide.kernel.messages import Proposal, Refusal
@@ -44,8 +43,8 @@ def standing(vault: DiskVault, approval: Approval) -> dict[str, Any]:
 
 def terms(vault: DiskVault, proposal: Proposal, approval: Approval | None, site: str) -> dict[str, Any]:
     """All that a steward needs to decide. `obstacle` says why the policy would not allow it, if so."""
+    from confide.analyses.analysis import analysis_of
     from confide.analyses.pipeline import privacy_figures, schedule_of
-    from confide.analyses.vertical.report import guarantee
 
     study, policy, obstacle = proposal.study, vault.policy(), None
     schedule, committed = schedule_of(study), vault.ledger.history.commitments()
@@ -73,8 +72,8 @@ def terms(vault: DiskVault, proposal: Proposal, approval: Approval | None, site:
         "document": study.document(),
         "privacy": privacy_figures(schedule),
         "releases": schedule.describe(),
-        **({"guarantee": guarantee(study), "site": site} if study.vertical else {}),
-        "who_learns_what": who_learns_what(study),
+        "guarantee" if study.linked_sites else "who_learns_what": analysis_of(study).for_steward(study),
+        "site": site,
         "budget_now": budget(policy, committed),
         "budget_after": budget(policy, with_it) if undecided else None,
         "obstacle": obstacle if undecided else None,

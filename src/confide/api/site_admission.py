@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from confide.analyses.vertical.columns import load_own, summarise_own
+from confide.analyses.analysis import analysis_of
 from confide.api import site_settings
 from confide.data.loaded import Loaded
 from confide.data.pretrained import frozen
@@ -37,8 +37,9 @@ class Admission:
         usual = site_settings.read_data(self.home.path)
         own = Path(mapping) if mapping else None if data else usual.usual_mapping
         with frozen.cached_at(self.home.path):
-            self._loaded = load_own(
-                self.study, self.home.card.name, data or usual.data, mapping=own, usual=usual.usual_mapping
+            source = data or usual.data
+            self._loaded = analysis_of(self.study).read(
+                self.study, self.home.card.name, source, own, usual.usual_mapping
             )
         return self._loaded.records
 
@@ -62,7 +63,7 @@ class Admission:
             "withdrawn_patients": len(self.ledger.withdrawn()),
             "withdrawn_rows": self._withdrawn_rows,
         }
-        return withdrawals | summarise_own(self.study, self.home.card.name, self._loaded)
+        return withdrawals | analysis_of(self.study).summarise(self.study, self.home.card.name, self._loaded)
 
     def _apart_from_earlier_cohorts(self, records: Records) -> tuple[Records, cohorts.Cohort]:
         history, key = self.ledger.history, self.home.split_key

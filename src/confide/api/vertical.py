@@ -9,6 +9,7 @@ import numpy as np
 from confide.analyses.result import Result
 from confide.analyses.vertical import model
 from confide.analyses.vertical.columns import as_seen_by, columns_of, load_own, rows_by_person
+from confide.analyses.vertical.settings import Vertical
 from confide.analyses.vertical.steps import PART_FILE
 from confide.api.sites import Sites, named_sources
 from confide.errors import ConfideError, nearest
@@ -25,16 +26,16 @@ from confide.values import Matrix, Vector
 def records_by_site(study: Study, sites: "Sites | Records", watcher: Watcher) -> dict[str, Records]:
     """From a source named after each site, or from one source or set of records that has every column."""
     if isinstance(sites, Records):
-        return {site: columns_of(study, site, sites) for site in study.parties.sites}
+        return {site: columns_of(study, site, sites) for site in study.settings(Vertical).sites}
     given = {name.casefold(): source for name, source in named_sources(sites).items()}
     if len(given) == 1:
-        given = dict.fromkeys(map(str.casefold, study.parties.sites), *given.values())
-    for name in given.keys() - set(map(str.casefold, study.parties.sites)):
+        given = dict.fromkeys(map(str.casefold, study.settings(Vertical).sites), *given.values())
+    for name in given.keys() - set(map(str.casefold, study.settings(Vertical).sites)):
         raise ConfideError(
-            f"`{study.name}` has no site `{name}`. Name each DATA after its site. {nearest(name, study.parties.sites)}"
+            f"`{study.name}` has no site `{name}`. Name each DATA after its site. {nearest(name, study.settings(Vertical).sites)}"
         )
     records = {}
-    for site in study.parties.sites:
+    for site in study.settings(Vertical).sites:
         if site.casefold() not in given:
             raise ConfideError(f"No DATA is named after the site `{site}`. Give one for each site.")
         loaded = load_own(study, site, given[site.casefold()])
@@ -56,7 +57,7 @@ def simulate_vertical(
     simulation: Mapping[str, bool],
 ) -> Result:
     """What each site would keep in its home is written under `out`, and read from `trained` to predict."""
-    name = study.parties.model
+    name = study.settings(Vertical).model
     if bool(name) != (trained is not None) or isinstance(trained, Result) or (name and out is None):
         raise ConfideError(
             'With task = "vertical_predict", give --model with the folder of the simulation that trained the '
@@ -95,7 +96,7 @@ def joint_logits(
     study: Study, parts: Mapping[str, model.ModelPart], matched: Mapping[str, Records]
 ) -> Vector:
     """The whole model, for records that are in one order at every site. Only a simulation has all the parts."""
-    parties = study.parties
+    parties = study.settings(Vertical)
 
     def columns(site: str, scores: list[bytes]) -> Matrix:
         return model.columns_for(as_seen_by(study, site), matched[site].features, scores)
@@ -114,12 +115,15 @@ def _files(consortium: Consortium, site: str) -> dict[str, bytes]:
 
 
 def _folder(result: str | Path, study: Study, site: str) -> Path:
-    return Path(result, "vertical", f"{sorted(study.parties.sites).index(site) + 1}-{slug(site)}")
+    return Path(result, "vertical", f"{sorted(study.settings(Vertical).sites).index(site) + 1}-{slug(site)}")
 
 
 def _matched(study: Study, records: Mapping[str, Records]) -> dict[str, Records]:
     """The people whom the study would match, in one order at every site."""
-    rows, holder = {site: rows_by_person(own) for site, own in records.items()}, study.parties.outcome_site
+    rows, holder = (
+        {site: rows_by_person(own) for site, own in records.items()},
+        study.settings(Vertical).outcome_site,
+    )
     names = [name for name in rows[holder] if all(name in own for own in rows.values())]
     return {
         site: own.take(np.array([rows[site][name] for name in names], np.intp))
@@ -129,9 +133,9 @@ def _matched(study: Study, records: Mapping[str, Records]) -> dict[str, Records]
 
 def _check_overlap(study: Study, records: Mapping[str, Records]) -> None:
     """A simulation sees every site, so it can refuse what a real run would spend its approvals on."""
-    targets = _matched(study, records)[study.parties.outcome_site].targets
-    if not (len(targets) if study.parties.model else np.isfinite(targets).any()):
-        who = "Nobody" if study.parties.model else "Nobody with an outcome"
+    targets = _matched(study, records)[study.settings(Vertical).outcome_site].targets
+    if not (len(targets) if study.settings(Vertical).model else np.isfinite(targets).any()):
+        who = "Nobody" if study.settings(Vertical).model else "Nobody with an outcome"
         raise ConfideError(
             f"{who} is at every site. Check that `{study.data.patient}` is spelled alike in all."
         )
@@ -141,7 +145,7 @@ def _comparison(
     study: Study, records: Mapping[str, Records], parts: Mapping[str, model.ModelPart], split_key: bytes
 ) -> dict[str, Any]:
     """The AUC on the test people of this model, and of the joined table and each site with the true outcomes."""
-    parties, matched = study.parties, _matched(study, records)
+    parties, matched = study.settings(Vertical), _matched(study, records)
     recorded = np.flatnonzero(~np.isnan(matched[parties.outcome_site].targets[:, 0]))
     matched = {site: own.take(recorded) for site, own in matched.items()}
     holder = matched[parties.outcome_site]

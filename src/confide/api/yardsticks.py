@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from confide.analyses.direct import fit_directly
 from confide.analyses.result import Result
 from confide.api.studies import without_privacy
-from confide.federation.direct import fit_directly
 from confide.kernel.patients.parts import PARTS, pooled, split
 from confide.kernel.patients.records import Records
 from confide.learning.metrics.ranking import auc

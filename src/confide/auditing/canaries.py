@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from confide.analyses.analysis import analysis_of
 from confide.kernel.patients.parts import PARTS, PartName, part_of_rows
 from confide.kernel.patients.records import Records
 from confide.kernel.patients.stack import Stack
@@ -39,7 +40,7 @@ def extreme_patients(study: Study, count: int, random: np.random.Generator) -> R
 
 
 def _array(study: Study, shape: tuple[int, ...], random: np.random.Generator) -> NDArray[np.generic]:
-    if study.task == "select":
+    if analysis_of(study).takes_codes:
         return np.packbits(random.random((shape[0], len(study.code_set.candidates))) < 0.5, axis=1)
     # Tokens are whole numbers from 0 up, and any other array takes those too.
     return np.abs(_LOUD * random.standard_normal(shape, np.float32)).round()

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from confide.analyses.pipeline import schedule_of, task_of
+from confide.analyses.analysis import analysis_of
+from confide.analyses.pipeline import schedule_of
 from confide.analyses.result import Result
 from confide.auditing.attack import noiseless
 from confide.auditing.canaries import extreme_patients
@@ -19,24 +20,24 @@ from confide.learning.predictor import Predictor
 from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
 
-_PATIENTS, _PATIENTS_WITH_ARRAYS = 200, 8
+_PATIENTS_WITH_ARRAYS = 8
 # Each patient stands for this many, so that the lead skips no phase for want of patients.
 _WEIGHT = 100
 
 
 def rehearse(study: Study, random: np.random.Generator) -> dict[str, list[Ask]]:
     """By phase, the first ask for each candidate. A phase that the run never reached has none."""
-    # A regression needs more patients than terms.
-    few = _PATIENTS + (5 * Encoding(study).width if study.task == "regress" else 0)
+    analysis = analysis_of(study)
+    few = analysis.rehearsal_patients(study)
     records = extreme_patients(
         study, _PATIENTS_WITH_ARRAYS if study.with_most_arrays.array_shapes else few, random
     )
     part = max(split(study, records, random.bytes(32)).values(), key=lambda each: each.patients)
     plan = Plan(schedule_of(study), tuple(map(str, range(sites_for(study)))), int(random.integers(2**32)))
-    if study.task in ("validate", "transfer"):
+    if analysis.uses_saved_model:
         plan.saved = _untrained(study)
     found: dict[str, dict[int | None, Ask]] = defaultdict(dict)
-    steps, draws = task_of(study).run(plan), Randomness(random.bytes(32))
+    steps, draws = analysis.run(plan), Randomness(random.bytes(32))
     with suppress(StopIteration):
         ask = next(steps)
         found[ask.phase][ask.candidate] = ask

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from confide.analyses.vertical.settings import Vertical
 from confide.analyses.vertical.steps import WITHHELD, People, Steps
 from confide.auditing import bounds
 from confide.auditing.findings import CONFIDENCE, Finding, report
@@ -23,7 +24,12 @@ def audit_vertical(study: Study, random: np.random.Generator) -> dict[str, Any]:
     targets = np.where(truth == MISSING, np.nan, truth)[:, None]
     records = Records(np.zeros((_PEOPLE, 0)), targets, pl.Series(names))
     site = Steps(
-        study, study.parties.outcome_site, records, None, random.bytes(32), Randomness(random.bytes(32))
+        study,
+        study.settings(Vertical).outcome_site,
+        records,
+        None,
+        random.bytes(32),
+        Randomness(random.bytes(32)),
     )
     # With no partner's answer to narrow them down, all people count as matched.
     codes = People.from_bytes(site.take("people", {}, pack((b"", names))).message).codes

@@ -12,6 +12,7 @@ from confide.errors import ConfideError
 from confide.kernel.patients.records import Records
 from confide.kernel.patients.stack import Stack
 from confide.study import Study
+from confide.study.code_sets import CodeSet
 from confide.study.windows import DAYS
 
 DEFAULT_PREVALENCE = 0.15
@@ -31,7 +32,7 @@ def synthetic_records(study: Study, patients: int, prevalence: float, seed: int)
     a level of the patient's own, which enters the risk like a feature.
     """
     study = study.with_most_arrays
-    if study.task == "select":
+    if any(isinstance(each, CodeSet) for each in study.array_features.values()):
         raise ConfideError("--synthetic: made-up patients have no codes to select from. Give DATA.")
     most = min(10_000_000, MAX_CELLS // cells_in_a_row(study))
     if not 10 <= patients <= most:

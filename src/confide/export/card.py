@@ -5,11 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from confide.export.agreement import Agreement
 from confide.export.inputs import input_names, missing_codes, takes_text
-from confide.learning.report.methods import methods_paragraph
 from confide.report import words
-from confide.report.blocks import Block, Table, Text
-from confide.report.page import page_of
-from confide.report.words import Record
+from confide.report.blocks import Block, Page, Table, Text
+from confide.report.facts import Record
 from confide.study import Feature, Study
 from confide.study.arrays import Shapes
 from confide.study.speech import RATE, Recording
@@ -27,8 +25,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&#~$@]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 _LIST_MARK = re.compile(r"^(\d*)([-+.)])(?=\s)")
 
 
-def model_card(study: Study, metrics: Record, file: str, arrays: Shapes, fidelity: str) -> str:
-    page = page_of(study, metrics)
+def model_card(study: Study, metrics: Record, page: Page, file: str, arrays: Shapes, fidelity: str) -> str:
     report = {section.title: section.blocks for section in page.sections}
     parts = [
         f"# Model card: {_text(study.name)}",
@@ -47,7 +44,7 @@ def model_card(study: Study, metrics: Record, file: str, arrays: Shapes, fidelit
         "## Training population",
         _table(("Part", "Size"), _population(study, metrics)),
         *_blocks(report["Participants"]),
-        _text(methods_paragraph(study, metrics)),
+        *_blocks(report["Methods"][:1]),
     ]
     for title, blocks in report.items():
         if title.startswith(("Performance", "Severity bands")):

@@ -69,7 +69,7 @@ def without_small_counts(metrics: Any, min_group: int) -> Any:
 
 def who_learns_what(study: Study) -> list[str]:
     """Paragraphs for a steward, the lead and the report's readers. Only an exact study of sums has any."""
-    if not study.privacy.exact or study.vertical:
+    if not study.privacy.exact or study.linked_sites:
         return []
     least = study.privacy.min_group
     said = [
@@ -106,7 +106,7 @@ def who_learns_what(study: Study) -> list[str]:
         "are known took part. Weights and coefficients are not rounded: they can lean on one unusual patient, such "
         "as the only one in whom two numbers differ, and so show that patient's outcome or values.",
     ]
-    if any(variant.array_shapes for variant in study.variants) and study.task != "select":
+    if any(variant.array_shapes for variant in study.variants) and not study.code_columns:
         said.append(
             "The rule does not look inside texts, sequences or images: a model can learn a word or a pattern "
             "that only one patient has."

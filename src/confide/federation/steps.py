@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from confide.analyses.result import Result
 from confide.kernel.query import Query
 from confide.kernel.schedule import Schedule
 from confide.study import Study
@@ -119,8 +118,8 @@ class Plan:
     on_round: Callable[[dict[str, Any], int], None] = field(default=lambda figures, rounds: None)
     # Steps in a local epoch. A method that trains locally sets it before anything is asked of the train part.
     batches: int = 1
-    # The result of an earlier study, where the task takes one.
-    saved: Result | None = None
+    # The `Result` of an earlier study, where the task takes one.
+    saved: Any = None
     screen: Screen = Screen()
 
     @property

@@ -19,7 +19,7 @@ from confide.kernel.sealing.ckks import Blocks
 from confide.kernel.sealing.identity import Identity, Roster
 from confide.kernel.sealing.streams import derive, digest
 from confide.kernel.sealing.sums import RunKeys, SealedSum
-from confide.parties.vault import Vault
+from confide.kernel.vault import Vault
 from confide.values import pack, unpack
 
 

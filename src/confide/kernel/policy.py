@@ -67,13 +67,13 @@ class Policy(Section):
             if study.data.patient and self.patient:
                 reason += f". If they are one identifier, put {theirs} in the policy, and map it to {ours}"
             raise Refusal("patient", reason)
-        if study.vertical:
+        if study.linked_sites:
             # It forms no sum, so the rules on sums do not apply. It is allowed by name instead.
             if study.name not in self.vertical_studies:
                 raise Refusal(
                     "vertical", f"`{study.name}` is vertical, and the policy does not allow it by name"
                 )
-            if study.vertical.sites.keys() != set(proposal.sites):
+            if set(study.linked_sites) != set(proposal.sites):
                 raise Refusal("cohort", "its sites are not those under [vertical.sites]")
             return
         if study.privacy.exact and study.digest not in self.exact_studies:

@@ -75,7 +75,7 @@ def check_model(study: Study) -> int:
             f"model.kind: the study's features give the arrays {given}, and `{study.model.kind}` takes {taken}. "
             "Name a model for that kind of feature, or remove the feature."
         )
-    foreign = [key for other in MODELS.values() for key in other.own_keys if key not in model.own_keys]
+    foreign = [key for other in MODELS for key in MODELS.load(other).own_keys if key not in model.own_keys]
     for key in (*foreign, *(() if module.draws else ("dropout",))):
         if getattr(study.model, key):
             raise ConfideError(f"model.{key}: `{study.model.kind}` has no such setting. Remove it.")

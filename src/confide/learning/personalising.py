@@ -29,7 +29,7 @@ _STEPS, _STEPS_BETWEEN_CHECKS, _BATCH, _RATE = 150, 10, 128, 0.05
 _NO_CLIP = 1e4
 
 
-def check(study: Study, phases: Mapping[str, Phase]) -> None:
+def check_personal(study: Study, phases: Mapping[str, Phase]) -> None:
     if not study.training.personal:
         return
     training = phases.get("training")
@@ -37,7 +37,7 @@ def check(study: Study, phases: Mapping[str, Phase]) -> None:
         raise ConfideError(
             "training.personal: cross-validation leaves no patients to judge the layers on. Remove one."
         )
-    if study.task != "train" or not (training and issubclass(training.query, Gradient)):
+    if not (training and issubclass(training.query, Gradient)):
         raise ConfideError(
             "training.personal: only a study that trains one neural model has layers. Remove it."
         )

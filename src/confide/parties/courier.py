@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Protocol
 
-from confide.errors import RunError
+from confide.errors import Hopeless, RunError
 from confide.kernel.messages import MAX_MESSAGE_BYTES, REASONS, Harvest, Job, Note, Refusal, read_note
 from confide.kernel.sealing.ckks import Blocks
 from confide.kernel.sealing.identity import Roster
@@ -23,10 +23,6 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _LONGEST_EXCHANGE = 5.0
 OFFLINE = "it is not connected to the hub"
 WORKING = "it has not answered yet"
-
-
-class Hopeless(RunError):
-    """The run can never go on."""
 
 
 class Link(Protocol):

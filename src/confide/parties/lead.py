@@ -13,11 +13,10 @@ from typing import TypeVar
 import numpy as np
 
 from confide.analyses import pipeline
+from confide.analyses.analysis import analysis_of
 from confide.analyses.guard import TooFewPatients
 from confide.analyses.result import Result
-from confide.analyses.vertical.lead import conduct
-from confide.analyses.vertical.parcels import Post
-from confide.errors import ConfideError, RunError
+from confide.errors import ConfideError, Hopeless, RunError
 from confide.federation.steps import Ask, Plan, Total, drive
 from confide.federation.watcher import Watcher
 from confide.kernel.greeting import Greeting, schedule_digest
@@ -32,7 +31,7 @@ from confide.kernel.messages import (
 from confide.kernel.sealing.identity import Identity, Roster
 from confide.kernel.sealing.streams import digest
 from confide.kernel.sealing.sums import BrokenSum, RunKeys, SealedSum
-from confide.parties.courier import Courier, Hopeless, Link
+from confide.parties.courier import Courier, Link
 from confide.parties.journal import Journal
 from confide.parties.receipt_box import ReceiptBox
 from confide.values import Vector
@@ -125,9 +124,9 @@ class Lead:
         greetings, absent = self._journal.once(self._offer)
         self._cohort, self._accepted = dict(greetings), tuple(greetings)
         self._leave_out(absent)
-        if self._proposal.study.vertical:
-            post = Post(self._identity, self._roster, self._proposal, self._cohort)
-            return conduct(post, self._relay, self._watcher)
+        if (study := self._proposal.study).linked_sites:
+            parties = self._identity, self._roster, self._proposal, self._cohort
+            return analysis_of(study).conduct(*parties, self._relay, self._watcher)
         plan = Plan(
             self._schedule, tuple(self._cohort), self._seed, self._watcher.round_finished, saved=self._saved
         )

@@ -8,9 +8,9 @@ from typing import Any
 
 from cryptography.exceptions import InvalidTag
 
+from confide.analyses.analysis import analysis_of
 from confide.analyses.pipeline import schedule_of
 from confide.analyses.result import Result
-from confide.analyses.vertical import gate as vertical
 from confide.errors import ConfideError
 from confide.kernel import messages
 from confide.kernel.gate import Gate
@@ -38,7 +38,7 @@ from confide.kernel.sealing.streams import digest
 from confide.kernel.storage import Damaged
 from confide.learning.personal import Personal
 from confide.learning.personalising import personalise
-from confide.parties.vault import Vault
+from confide.parties.vault import SiteVault
 from confide.study import Study
 from confide.version import VERSION
 from confide.wording import escaped
@@ -60,7 +60,7 @@ class Site:
     identity: Identity
     roster: Roster
     ledger: Ledger
-    vault: Vault
+    vault: SiteVault
     split_key: bytes
     random: Randomness | None = None
     _gate: Gate | None = field(default=None, init=False, repr=False)
@@ -106,8 +106,7 @@ class Site:
             schedule = schedule_of(study)
             charged = policy.limits(study) and schedule.charges(self.identity.name)
             spending = policy.reservation(schedule, self.ledger.history.commitments()) if charged else {}
-            if study.vertical:
-                vertical.check_ready(study, self.vault)
+            analysis_of(study).check_ready(study, self.vault)
             records = read()
             with self.ledger.transaction():
                 self.ledger.check_whole()
@@ -149,7 +148,7 @@ class Site:
             upload = gate.answer(content)
             return digest(*upload), upload
         if signed.kind == "vertical":
-            return vertical.answer(gate, content), ()
+            return analysis_of(gate.proposal.study).answer(gate, content), ()
         self._receive(gate, content)
         return b"", ()
 

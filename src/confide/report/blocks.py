@@ -50,7 +50,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Account:
-    """What a task says for itself, in place of a prediction model's report. The terminal shows the first three."""
+    """What an analysis says for itself in the report. The terminal shows the first three, and the warnings."""
 
     done: str
     findings: Sequence[str] = ()
@@ -60,7 +60,14 @@ class Account:
     methods: Sequence[Block] = ()
     # Its own guarantee, where the usual one does not hold.
     privacy: Sequence[str] = ()
+    # Who learns what in an exact study.
+    disclosure: Sequence[str] = ()
+    # Whether the lead saw each site's own answer.
     by_site: bool = False
+    has_model: bool = False
+    # Goes before the closing words of the summary.
+    caution: str = ""
+    warnings: Sequence[str] = ()
     # More files for the result folder, by name.
     files: Mapping[str, bytes] = field(default_factory=dict)
 

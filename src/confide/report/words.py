@@ -1,13 +1,12 @@
 """Figures and findings in plain words, for the report and the terminal alike."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable
 
+from confide.report.facts import Record
 from confide.study import Head, Study
 from confide.wording import HARMLESS, counted, escaped, places_for, with_minus
 
-Record = Mapping[str, Any]
 SWAMPED, HIDDEN, UNDEFINED = "too noisy", "too few to show", "not defined"
 NOT_A_DIAGNOSIS = "This is a research tool, not a diagnosis: do not base a patient's care on it."
 WITHOUT_PRIVACY = "Computed without privacy, straight from the records, which only a simulation can do."
@@ -78,12 +77,6 @@ def estimate(record: Record, name: str, head: Head) -> str:
     return absence(record, name) or f"{number(record[name], name, head)} ({interval(record, name, head)})"
 
 
-def head_records(study: Study, metrics: Record) -> Iterator[tuple[Head, Record]]:
-    for head in study.heads:
-        outcome = metrics["outcomes"][head.outcome]
-        yield head, outcome["heads"][head.name] if "heads" in outcome else outcome
-
-
 def head_title(study: Study, head: Head) -> str:
     return (
         f"{head.outcome} ≥ {head.cutoff:g}" if study.outcomes[head.outcome].kind == "bands" else head.outcome
@@ -122,86 +115,6 @@ def marked_sites(metrics: Record) -> str:
     return counted(len(metrics["site_names"]), "simulated site" if "simulation" in metrics else "site")
 
 
-def chosen_how(search: Record) -> str:
-    folds = search.get("cross_validation")
-    return f"by {validation_by(folds)} among the training patients" if folds else "on the validation patients"
-
-
-def validation_by(folds: Record) -> str:
-    return (
-        "leaving one patient out" if folds["leave_one_out"] else f"{folds['folds']:d}-fold cross-validation"
-    )
-
-
-def what_was_done(study: Study, metrics: Record) -> str:
-    aims = defined_outcomes(study)
-    counts = {
-        part: patients_or_few(study, count["patients"]) for part, count in metrics["participants"].items()
-    }
-    opening = f"The model predicts {aims} from {counted(len(study.feature_columns), 'feature')}."
-    if "train" not in counts:
-        return (
-            f"{opening} It was trained earlier, and is tested here on {counts['test']} at {sites(metrics)}."
-        )
-    tested = f"was tested on {counts['test']} whom it had not seen" if "test" in counts else "was not tested"
-    if folds := metrics.get("cross_validation"):
-        tested = f"was tested by {validation_by(folds)}: each was scored by a model that had not seen them"
-    if search := metrics.get("search"):
-        opening += f" It is {plain(search['winner'])}, the best of {len(search['candidates'])} candidates."
-    return f"{opening} It learned from {counts['train']} at {sites(metrics)}, and {tested}."
-
-
-def findings(study: Study, metrics: Record) -> Iterator[str]:
-    """A sentence or two for each head. The first AUC is explained."""
-    explained = False
-    for head, record in head_records(study, metrics):
-        meaning = ""
-        if not (explained or absence(record, "auc")):
-            explained = True
-            meaning = (
-                " Of two patients, one with the outcome and one without, the model gives the first the higher "
-                f"risk {record['auc']:.0%} of the time; a coin would manage 50%."
-            )
-        yield f"{head_title(study, head)}: {finding(study, head, record)}{meaning}"
-    yield from mean_finding(study, metrics)
-
-
-def mean_finding(study: Study, metrics: Record) -> Iterator[str]:
-    if not absence(mean := metrics.get("mean", {}), "auc"):
-        head = study.heads[study.binary_heads[0]]
-        f1 = (
-            ""
-            if absence(mean, "f1")
-            else f", and the mean F1 {estimate(mean, 'f1', head)} at {mean['threshold']:.0%} risk"
-        )
-        yield f"Over the yes-or-no outcomes, the mean AUC is {estimate(mean, 'auc', head)}{f1}."
-
-
-def finding(study: Study, head: Head, record: Record) -> str:
-    name = "mae" if head.range else "auc"
-    if record.get("hidden"):
-        return (
-            f"No figure is shown, since it would describe fewer than {study.privacy.min_group} test patients: "
-            "all of them, those with or without the outcome, or those of one band. It takes more patients, a larger "
-            "test share or cross-validation."
-        )
-    if "patients" not in record:
-        return "No patients were set aside for testing, so how well it works is unknown."
-    if absence(record, name) == UNDEFINED:
-        return "All test patients had the same outcome, so how well it tells them apart is unknown."
-    if absence(record, name):
-        return (
-            "With so few test patients, the privacy noise hides how well it works. "
-            "It takes more patients, a larger test share or a larger ε."
-        )
-    value, ends = number(record[name], name, head), interval(record, name, head)
-    if head.range:
-        explained = "" if absence(record, "r2") else f" R² is {estimate(record, 'r2', head)}."
-        return f"Predictions are off by {value} points on average (95% interval {ends}).{explained}"
-    doubt = " It may be no better than chance." if record["auc_interval"][0] <= 0.5 else ""
-    return f"AUC {value} (95% interval {ends}).{doubt}"
-
-
 def warnings(study: Study, metrics: Record) -> list[str]:
     simulation, found = metrics.get("simulation", {}), []
     if simulation.get("synthetic"):
@@ -215,12 +128,6 @@ def warnings(study: Study, metrics: Record) -> list[str]:
         )
     if withheld := metrics.get("withheld"):
         found.append(withholding(study, withheld))
-    trainers = metrics.get("validated_model", {}).get("sites", ())
-    if both := [site for site in metrics["site_names"] if site in trainers]:
-        found.append(
-            f"The model was trained at sites with these names too: {listed(both)}. "
-            "If their patients are the same, this is no external validation, and the figures flatter it."
-        )
     return found
 
 

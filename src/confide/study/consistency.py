@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from confide.analyses.vertical.settings import VERTICAL_TASKS
 from confide.errors import ConfideError, nearest
 from confide.study.actigraphy import FOLDER
+from confide.study.analysis import rules_of
+from confide.study.code_sets import CodeSet
 from confide.study.documents import MAX_DOCUMENT_BYTES
 from confide.study.settings import LOCAL_ROUNDS
 from confide.study.speech import Recording
-from confide.study.tasks import check_task_tables
 from confide.study.windows import Windows
 
 if TYPE_CHECKING:
@@ -37,18 +37,19 @@ def check_together(study: "Study") -> None:
             "training.min_sites: an exact study never changes its sites, since the difference of two "
             "totals would be one site's answer. Remove the key, or give a finite epsilon"
         )
-    if (study.task in VERTICAL_TASKS) != bool(study.vertical):
-        raise ValueError('task = "vertical" and a `[vertical]` table go together. Give both or neither')
-    if study.vertical:
-        study.vertical.check_features(study.features)
-    check_task_tables(study)
+    rules = rules_of(study.task)
+    if rules.split and study.data.split != rules.split:
+        raise ValueError(f'data.split: with task = "{study.task}" every patient {rules.role}. Remove the key')
+    rules.check(study)
+    if rules.takes_codes or any(isinstance(each, CodeSet) for each in study.array_features.values()):
+        _check_code_set(study, wanted=rules.takes_codes)
     _check_roles(study)
     _check_folds(study)
     if study.actigraphy:
         _check_actigraphy(study)
     if study.windows:
         _check_windows(study, study.windows)
-    if study.task != "compare":
+    if not rules.has_candidates:
         check_passes(study, [study])
     _check_size(study)
 
@@ -95,11 +96,6 @@ def _check_actigraphy(study: "Study") -> None:
 
 
 def _check_folds(study: "Study") -> None:
-    if study.cross_validation and study.task == "train" and study.data.split[2]:
-        raise ValueError(
-            "data.split: cross-validation tests on every train patient in turn. Remove the key, or give "
-            "test a share of 0"
-        )
     if study.cross_validation and study.cross_validation.leave_one_out and not study.privacy.exact:
         raise ValueError(
             "cross_validation.leave_one_out: the number of fits would give the number of patients away, "
@@ -134,3 +130,18 @@ def _check_roles(study: "Study") -> None:
                 continue
             if role := taken.get(column.casefold()):
                 raise ValueError(f"features.{name}: the column `{column}` {role}. Remove the feature")
+
+
+def _check_code_set(study: "Study", *, wanted: bool) -> None:
+    if not wanted or [type(each) for each in study.array_features.values()] != [CodeSet]:
+        raise ValueError(
+            'task = "select" and one feature of kind = "codes" go together, with no feature of another kind. '
+            "To train on codes, select some first"
+        )
+    codes, place = study.code_set, f"features.{next(iter(study.array_features))}"
+    if study.cohort and (codes.column or not all(isinstance(c, int) and c > 0 for c in codes.candidates)):
+        raise ValueError(
+            f"{place}: with a cohort, candidates are OMOP concept ids above 0, and take no `column`"
+        )
+    if not study.cohort and codes.days is not None:
+        raise ValueError(f"{place}: `days` needs a `[cohort]` table, which sets the index date")

@@ -3,11 +3,12 @@
 import hashlib
 import json
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import (
     BeforeValidator,
     Field,
+    SerializeAsAny,
     SerializerFunctionWrapHandler,
     ValidationInfo,
     field_validator,
@@ -15,24 +16,23 @@ from pydantic import (
     model_validator,
 )
 
-from confide.analyses.vertical.settings import Vertical
 from confide.study.actigraphy import Actigraphy
+from confide.study.analysis import Settings, rules_of, with_analysis
 from confide.study.arrays import Shapes
 from confide.study.code_sets import CodeSet
 from confide.study.cohort import Cohort, StudyFeature, StudyOutcome, with_cohort_defaults
-from confide.study.consistency import check_passes, check_together
-from confide.study.documents import validated
+from confide.study.consistency import check_together
 from confide.study.features import MAX_FEATURES, Feature
 from confide.study.kinds import StudyArrayFeature, with_kind, without_kind
 from confide.study.outcomes import Head
 from confide.study.pretrained import Pretrained
-from confide.study.search import Compare, CrossValidation
+from confide.study.search import CrossValidation
 from confide.study.section import Name, Section
 from confide.study.settings import Data, Model, Preprocessing, Privacy, Report, Training
-from confide.study.tasks import Regression, Selection, Transfer, with_task_split
 from confide.study.windows import DAYS, SEQUENCE_MODELS, Windows
 
 MAX_ARRAY_FEATURES = 16
+S = TypeVar("S", bound=Settings)
 
 
 class Study(Section):
@@ -57,11 +57,17 @@ class Study(Section):
     training: Training = Training()
     report: Report = Report()
     cross_validation: CrossValidation | None = None
-    compare: Compare | None = None
-    vertical: Vertical | None = None
-    regression: Regression = Regression()
-    selection: Selection = Selection()
-    transfer: Transfer = Transfer()
+    # The analyses' own tables, which stand at the top of the document.
+    tables: dict[str, SerializeAsAny[Settings]] = Field(default_factory=dict)
+
+    def settings(self, kind: type[S]) -> S:
+        """An analysis's own table, or its defaults if the study has none."""
+        return cast(S, self.tables.get(kind.table) or kind())
+
+    @property
+    def linked_sites(self) -> tuple[str, ...]:
+        """The sites whose records the study links person by person. A study of sums has none."""
+        return rules_of(self.task).linked_sites(self)
 
     @cached_property
     def heads(self) -> tuple[Head, ...]:
@@ -125,13 +131,7 @@ class Study(Section):
     @cached_property
     def candidates(self) -> tuple[tuple[str, "Study"], ...]:
         """What a comparison fits: each candidate's name, and the study that would train it alone."""
-        documents = (self.compare or Compare()).documents(self.document(), self.vectors)
-        candidates = tuple(
-            (name, validated(Study, document, f"compare: the candidate `{name}`"))
-            for name, document in (documents if self.task == "compare" else ())
-        )
-        check_passes(self, [candidate for _, candidate in candidates])
-        return candidates
+        return rules_of(self.task).candidates(self)
 
     @property
     def variants(self) -> tuple["Study", ...]:
@@ -145,12 +145,6 @@ class Study(Section):
     def with_most_arrays(self) -> "Study":
         """The variant whose arrays a site's records must hold."""
         return max(self.variants, key=lambda study: len(study.array_shapes))
-
-    @property
-    def parties(self) -> Vertical:
-        """The `[vertical]` table, for code that only a vertical study reaches."""
-        assert self.vertical
-        return self.vertical
 
     @property
     def code_set(self) -> CodeSet:
@@ -191,6 +185,8 @@ class Study(Section):
     @model_serializer(mode="wrap")
     def _one_table_of_features(self, serialize: SerializerFunctionWrapHandler) -> Any:
         document = serialize(self)
+        tables = document.pop("tables", {})
+        document |= {name: keys for name, keys in tables.items() if keys or self.tables[name].portable}
         document["features"] = document.get("features", {}) | document.pop("array_features", {})
         for name in self.windows.statistics if self.windows else ():
             document["features"].pop(name, None)
@@ -211,7 +207,11 @@ class Study(Section):
     @model_validator(mode="before")
     @classmethod
     def _with_defaults(cls, document: Any) -> Any:
-        return with_cohort_defaults(with_task_split(document))
+        if not isinstance(document, dict):
+            return document
+        if "tables" in document:
+            raise ValueError("unknown key `tables`. Remove it")
+        return with_cohort_defaults(with_analysis(document, set(cls.model_fields)))
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -1,25 +1,14 @@
-"""The tables of a study that has several models fitted: one a fold, or one a candidate."""
+"""The `[cross_validation]` table."""
 
-import json
-import math
-from collections.abc import Collection, Iterator
-from itertools import product
-from typing import Annotated, Any, Literal, Self
+from typing import Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
-from confide.study.section import Name, Names, Section
+from confide.study.section import Section
 
-MAX_CANDIDATES = 100
 MAX_FOLDS = 2000
 # Leaving one out, each patient draws a fold from this many bits, so that no two are likely to share one.
 FOLD_BITS = 32
-FORESTS = ("tree", "forest")
-BASELINES = ("logistic", "mlp", "svm", *FORESTS)
-
-TableName = Literal["model", "training", "preprocessing"]
-Settings = dict[TableName, dict[Name, Any]]
-Document = dict[str, Any]
 
 
 class CrossValidation(Section):
@@ -45,60 +34,3 @@ class CrossValidation(Section):
         if self.folds and "max_patients" in self.model_fields_set:
             raise ValueError("`max_patients` goes with `leave_one_out`. Remove it")
         return self
-
-
-class Compare(Section):
-    """Each of `models` and `candidates`, or else the study's own model, at each point of `grid`."""
-
-    models: Names = ()
-    candidates: dict[Name, Settings] = Field(default_factory=dict)
-    grid: dict[TableName, dict[Name, Annotated[list[Any], Field(min_length=1)]]] = Field(default_factory=dict)
-
-    @model_validator(mode="after")
-    def _few_and_distinct(self) -> Self:
-        names = [*self.models, *self.candidates]
-        if len(set(names)) < len(names):
-            raise ValueError("a name stands twice in `models` and `candidates`. Give each once")
-        points = math.prod(float(len(values)) for keys in self.grid.values() for values in keys.values())
-        if (count := max(1, len(names)) * points) > MAX_CANDIDATES:
-            raise ValueError(
-                f"that makes {count:,.12g} candidates; the limit is {MAX_CANDIDATES}. List fewer"
-            )
-        for key in ("min_sites", "site_share"):
-            if any(key in tables.get("training", {}) for tables in (self.grid, *self.candidates.values())):
-                raise ValueError(f"`{key}` holds for the whole study. Move it to `[training]`")
-        if any("personal" in tables.get("training", {}) for tables in (self.grid, *self.candidates.values())):
-            raise ValueError("`personal` layers are fitted after a study, so they cannot be compared in one")
-        return self
-
-    def documents(self, study: Document, vectors: Collection[str]) -> Iterator[tuple[str, Document]]:
-        """Each candidate's name, and the study that would train it alone. `vectors` names such features."""
-        axes = [(table, key, values) for table, keys in self.grid.items() for key, values in keys.items()]
-        kinds = self.models or (() if self.candidates or axes else BASELINES)
-        named: dict[str, Settings] = {kind: {"model": {"kind": kind}} for kind in kinds}
-        for name, settings in (named | self.candidates or {"": {}}).items():
-            for point in product(*(values for *_, values in axes)):
-                changes, words = {table: dict(keys) for table, keys in settings.items()}, [name]
-                for (table, key, _), value in zip(axes, point, strict=True):
-                    changes.setdefault(table, {})[key] = value
-                    words.append(f"{key} = {json.dumps(value, default=str)}")
-                yield ", ".join(filter(None, words)), _changed(study, changes, vectors)
-
-
-def _changed(study: Document, changes: Settings, vectors: Collection[str]) -> Document:
-    """A candidate inherits those of the study's settings that its kind of model can use."""
-    document = {key: study[key] for key in study if key not in ("task", "compare", "cross_validation")}
-    usual = study.get("model", {}).get("kind", "mlp")
-    kind = changes.get("model", {}).get("kind", usual)
-    if kind != usual:
-        document["model"] = {}
-    if kind in FORESTS:
-        shared = {key: value for key, value in study.get("training", {}).items() if key == "min_sites"}
-        document |= {"training": shared, "preprocessing": {}}
-    if kind in BASELINES:
-        document["features"] = {
-            name: table
-            for name, table in study["features"].items()
-            if "kind" not in table or (name in vectors and kind not in FORESTS)
-        }
-    return document | {table: document.get(table, {}) | keys for table, keys in changes.items()}

@@ -3,9 +3,11 @@
 import math
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from confide.analyses.analysis import Task
+from confide.analyses.analysis import Analysis
+from confide.analyses.compare.report import candidates_section, candidates_table, chosen_how
+from confide.analyses.compare.settings import Compare
 from confide.analyses.result import Result
 from confide.errors import ConfideError
 from confide.federation.census import Census
@@ -20,8 +22,13 @@ from confide.learning.evaluation.groups import row
 from confide.learning.evaluation.tally import Tally
 from confide.learning.evaluation.tallying import locate
 from confide.learning.predictor import Predictor
+from confide.learning.report.account import Trained, trained_account
 from confide.learning.totals import readings
-from confide.study import Study
+from confide.report.blocks import Account
+from confide.report.facts import Record
+from confide.report.words import plain
+from confide.study import Study, parse_study
+from confide.study.consistency import check_passes
 
 # On the validation part, choosing among the candidates matters more than following each one's rounds.
 _SELECTION = {
@@ -76,71 +83,112 @@ def _candidate_phases(study: Study, name: str, variant: Study) -> dict[str, Phas
     )
 
 
-def _phases(study: Study) -> dict[str, Phase]:
-    if not (study.data.split[1] or study.cross_validation) or not study.data.split[2]:
-        raise ConfideError(
-            "data.split: a comparison chooses on validation patients, or by `[cross_validation]`, and tests the "
-            "winner on test patients. Give those parts a share above 0, as in [0.6, 0.2, 0.2]."
-        )
-    if len(study.candidates) < 2:
-        raise ConfideError(
-            "compare: there is one candidate. List more under `models`, `candidates` or `grid`."
-        )
-    merged = _search(study)[1]
-    sampled = [phase for phase in merged.values() if not phase.query.one_step]
-    # The noise of sampled steps is calibrated under the whole study, so a candidate's steps must cost the same.
-    apart = any(
-        variant.training.batch_size != study.training.batch_size
-        or phase.query.event(Terms(variant, 1.0, 1, 2)) != phase.query.event(Terms(study, 1.0, 1, 2))
-        for phase in sampled
-        for _, variant in (study.candidates[index] for index in phase.candidates)
-    )
-    if len(sampled) > 1 or apart:
-        raise ConfideError(
-            "compare: candidates that train locally share one sampling rate and one noise. Give their `method`, "
-            "`rounds`, `local_epochs` and `batch_size` once, under `[training]`."
-        )
-    everyone = tuple(range(len(study.candidates)))
-    testing = {name: replace(phase, candidates=everyone) for name, phase in evaluating.phases(study).items()}
-    return (
-        merged
-        | (cross_validation.fold_phases(study.cross_validation) if study.cross_validation else {})
-        | testing
-    )
+class Compared(Trained):
+    search: Record
 
 
-def _run(plan: Plan) -> Steps[Result]:
-    settings, candidates = plan.study.cross_validation, _search(plan.study)[0]
-    validating = yield from fitting.count_validation(plan)
-    if not settings and validating.census:
-        _check_enough(plan, "validation", validating.census.patients)
-    folds = (yield from cross_validation.find_folds(settings)) if settings else ()
-    table: list[Figures] = []
-    for index, candidate in enumerate(candidates):
-        steps = _try(plan, candidate, folds, validating)
-        predictor, metrics, heads = yield from relayed(
-            steps,
-            lambda ask: replace(ask, phase=candidate.listed[ask.phase], candidate=index),  # noqa: B023
-        )
-        table.append({"name": candidate.name, "score": _score(plan.study, heads), "heads": heads})
-        if max(table, key=_rank) is table[-1]:
-            winner, best, trained = index, predictor.without_folds(), metrics
-        announce(plan, "Candidate", index + 1, len(candidates))
+class CompareModels(Analysis[Compared]):
+    """The result is the winner's, under the study that would have trained it alone."""
 
-    if all(head.get("hidden") for entry in table for head in entry["heads"].values()):
-        raise ConfideError(
-            f"data.split: fewer than {plan.study.privacy.min_group} of the patients to choose a model on have the "
-            "outcome, or as few lack it. Give validation a larger share, or add `[cross_validation]`."
+    settings, findings = Compare, Compared
+    example: ClassVar = {"compare": {"models": ["logistic", "tree"]}}
+    trains = takes_folds = has_candidates = True
+
+    def candidates(self, study: Study) -> tuple[tuple[str, Study], ...]:
+        documents = study.settings(Compare).documents(study.document(), study.vectors)
+        found = tuple(
+            (name, parse_study(each, f"compare: the candidate `{name}`")) for name, each in documents
         )
-    study = candidates[winner].study
-    testing = narrowed(plan, study, evaluating.phases(plan.study), "test")
-    tested = yield from relayed(
-        evaluating.evaluate(testing, best), lambda ask: replace(ask, candidate=winner)
-    )
-    search: Figures = {"digest": plan.study.digest, "winner": candidates[winner].name, "candidates": table}
-    search |= {"cross_validation": cross_validation.figures(settings, folds)} if settings else {}
-    participants = trained["participants"] | tested["participants"]
-    return Result(study, best, trained | tested | {"participants": participants, "search": search})
+        check_passes(study, [candidate for _, candidate in found])
+        return found
+
+    def phases(self, study: Study) -> dict[str, Phase]:
+        if not (study.data.split[1] or study.cross_validation) or not study.data.split[2]:
+            raise ConfideError(
+                "data.split: a comparison chooses on validation patients, or by `[cross_validation]`, and tests the "
+                "winner on test patients. Give those parts a share above 0, as in [0.6, 0.2, 0.2]."
+            )
+        if len(study.candidates) < 2:
+            raise ConfideError(
+                "compare: there is one candidate. List more under `models`, `candidates` or `grid`."
+            )
+        merged = _search(study)[1]
+        sampled = [phase for phase in merged.values() if not phase.query.one_step]
+        # The noise of sampled steps is calibrated under the whole study, so a candidate's steps must cost the same.
+        apart = any(
+            variant.training.batch_size != study.training.batch_size
+            or phase.query.event(Terms(variant, 1.0, 1, 2)) != phase.query.event(Terms(study, 1.0, 1, 2))
+            for phase in sampled
+            for _, variant in (study.candidates[index] for index in phase.candidates)
+        )
+        if len(sampled) > 1 or apart:
+            raise ConfideError(
+                "compare: candidates that train locally share one sampling rate and one noise. Give their `method`, "
+                "`rounds`, `local_epochs` and `batch_size` once, under `[training]`."
+            )
+        everyone = tuple(range(len(study.candidates)))
+        testing = {
+            name: replace(phase, candidates=everyone) for name, phase in evaluating.phases(study).items()
+        }
+        return (
+            merged
+            | (cross_validation.fold_phases(study.cross_validation) if study.cross_validation else {})
+            | testing
+        )
+
+    def run(self, plan: Plan) -> Steps[Result]:
+        settings, candidates = plan.study.cross_validation, _search(plan.study)[0]
+        validating = yield from fitting.count_validation(plan)
+        if not settings and validating.census:
+            _check_enough(plan, "validation", validating.census.patients)
+        folds = (yield from cross_validation.find_folds(settings)) if settings else ()
+        table: list[Figures] = []
+        for index, candidate in enumerate(candidates):
+            steps = _try(plan, candidate, folds, validating)
+            predictor, metrics, heads = yield from relayed(
+                steps,
+                lambda ask: replace(ask, phase=candidate.listed[ask.phase], candidate=index),  # noqa: B023
+            )
+            table.append({"name": candidate.name, "score": _score(plan.study, heads), "heads": heads})
+            if max(table, key=_rank) is table[-1]:
+                winner, best, trained = index, predictor.without_folds(), metrics
+            announce(plan, "Candidate", index + 1, len(candidates))
+
+        if all(head.get("hidden") for entry in table for head in entry["heads"].values()):
+            raise ConfideError(
+                f"data.split: fewer than {plan.study.privacy.min_group} of the patients to choose a model on have the "
+                "outcome, or as few lack it. Give validation a larger share, or add `[cross_validation]`."
+            )
+        study = candidates[winner].study
+        testing = narrowed(plan, study, evaluating.phases(plan.study), "test")
+        tested = yield from relayed(
+            evaluating.evaluate(testing, best), lambda ask: replace(ask, candidate=winner)
+        )
+        search: Figures = {
+            "digest": plan.study.digest,
+            "winner": candidates[winner].name,
+            "candidates": table,
+        }
+        search |= {"cross_validation": cross_validation.figures(settings, folds)} if settings else {}
+        participants = trained["participants"] | tested["participants"]
+        return Result(
+            study,
+            best,
+            trained | tested | {"participants": participants, "search": search},
+            task=plan.study.task,
+        )
+
+    def account(self, study: Study, findings: Compared) -> Account:
+        search = findings["search"]
+        winner, count = plain(search["winner"]), len(search["candidates"])
+        account = trained_account(
+            study,
+            findings,
+            sections=[candidates_section(study, search)],
+            about=f"It is {winner}, the best of {count} candidates.",
+            method=f"It ({winner}) was chosen from {count} candidates {chosen_how(search)}.",
+        )
+        return replace(account, tables=[candidates_table(study, search)])
 
 
 def _try(
@@ -179,6 +227,3 @@ def _score(study: Study, heads: Figures) -> float | None:
 
 def _rank(entry: Figures) -> float:
     return -math.inf if entry["score"] is None else float(entry["score"])
-
-
-COMPARE = Task(_phases, _run)

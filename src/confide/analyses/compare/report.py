@@ -1,19 +1,19 @@
 """A comparison's candidates, in one table and one chart."""
 
+from confide.learning.report.summary import validation_by
 from confide.report.blocks import Block, Figure, Figures, Section, Table, Text
 from confide.report.charts import GREY, ORANGE, Estimate, around, forest
-from confide.report.words import (
-    UNDEFINED,
-    Record,
-    chosen_how,
-    estimate,
-    head_title,
-    plain,
-)
+from confide.report.facts import Record
+from confide.report.words import UNDEFINED, estimate, head_title, plain
 from confide.study import Head, Study
 
 # More heads than this would not fit across a page. metrics.json has them all.
 _MOST_HEADS = 4
+
+
+def chosen_how(search: Record) -> str:
+    folds = search.get("cross_validation")
+    return f"by {validation_by(folds)} among the training patients" if folds else "on the validation patients"
 
 
 def _measure(head: Head) -> tuple[str, str]:

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from confide.analyses import screening
-from confide.analyses.analysis import Task, refuse_model_settings
+from confide.analyses.analysis import Analysis, refuse_model_settings
 from confide.analyses.describe import table
 from confide.analyses.describe.queries import GroupSums, Histograms
+from confide.analyses.describe.report import Described, baseline_account
 from confide.analyses.describe.table import HIDDEN, QUANTILES, Cell, with_all
 from confide.analyses.describe.variables import Variable, groups_of, variables_of
 from confide.analyses.result import Result
@@ -22,7 +23,9 @@ from confide.federation.intervals import Array, generator, joined, standard_erro
 from confide.federation.steps import Ask, Plan, Steps
 from confide.kernel.schedule import Phase
 from confide.learning.totals import Count
+from confide.report.blocks import Account
 from confide.study import Study
+from confide.study.analysis import ALL_TRAIN
 
 MAX_VARIABLES = 500
 _BINS = 16
@@ -30,75 +33,84 @@ _BINS = 16
 _EXACT_ROUNDS = 7
 
 
-def _phases(study: Study) -> dict[str, Phase]:
-    refuse_model_settings(study)
-    variables = variables_of(study)
-    if len(variables) > MAX_VARIABLES:
-        raise ConfideError(f"features: a baseline table takes up to {MAX_VARIABLES} variables. List fewer.")
-    phases = {"census": Phase(Census, "train", 0.02), "sums": Phase(GroupSums, "train", 0.58)}
-    if any(variable.range for variable in variables):
-        phases["quantiles"] = Phase(Histograms, "train", 0.4, _EXACT_ROUNDS if study.privacy.exact else 1)
-        if screening.applies(study) and (groups := len(groups_of(study))) > 1:
-            phases["columns"] = Phase(Groups, "train", 0.01, releases=groups)
-    return phases
+class Describe(Analysis[Described]):
+    findings = Described
+    split = ALL_TRAIN
 
+    def phases(self, study: Study) -> dict[str, Phase]:
+        refuse_model_settings(study)
+        variables = variables_of(study)
+        if len(variables) > MAX_VARIABLES:
+            raise ConfideError(
+                f"features: a baseline table takes up to {MAX_VARIABLES} variables. List fewer."
+            )
+        phases = {"census": Phase(Census, "train", 0.02), "sums": Phase(GroupSums, "train", 0.58)}
+        if any(variable.range for variable in variables):
+            phases["quantiles"] = Phase(Histograms, "train", 0.4, _EXACT_ROUNDS if study.privacy.exact else 1)
+            if screening.applies(study) and (groups := len(groups_of(study))) > 1:
+                phases["columns"] = Phase(Groups, "train", 0.01, releases=groups)
+        return phases
 
-def _run(plan: Plan) -> Steps[Result]:
-    study, noisy, random = plan.study, not plan.study.privacy.exact, generator()
-    total = yield Ask("census", Census())
-    census = Count.of(total).figures()
-    total = yield Ask("sums", GroupSums())
-    # The groups' patients, and each variable's sums with a column a group. Row 0 counts the missing.
-    ends = np.cumsum([1, *(1 + (len(each.levels) or 2) for each in variables_of(study))])
-    (sizes,), *blocks = np.split(total.values.reshape(-1, len(groups_of(study))), ends[:-1])
+    def run(self, plan: Plan) -> Steps[Result]:
+        study, noisy, random = plan.study, not plan.study.privacy.exact, generator()
+        total = yield Ask("census", Census())
+        census = Count.of(total).figures()
+        total = yield Ask("sums", GroupSums())
+        # The groups' patients, and each variable's sums with a column a group. Row 0 counts the missing.
+        ends = np.cumsum([1, *(1 + (len(each.levels) or 2) for each in variables_of(study))])
+        (sizes,), *blocks = np.split(total.values.reshape(-1, len(groups_of(study))), ends[:-1])
 
-    def drawn(values: Array, noise: float) -> Array:
-        """The values, and under DP copies that are off by as much again."""
-        if not noisy:
-            return values[None]
-        return np.asarray(values + noise * standard_errors(values.size, random).reshape(-1, *values.shape))
+        def drawn(values: Array, noise: float) -> Array:
+            """The values, and under DP copies that are off by as much again."""
+            if not noisy:
+                return values[None]
+            return np.asarray(
+                values + noise * standard_errors(values.size, random).reshape(-1, *values.shape)
+            )
 
-    variables, patients = variables_of(study), drawn(sizes, total.noise)
-    observed = {v: sizes - block[0] for v, block in zip(variables, blocks, strict=True) if v.range}
-    # Under DP no group is small.
-    least = 1 if noisy else study.privacy.min_group
-    unseen = table.hidden_columns(sizes, least) | np.isin(np.arange(-1, len(sizes)), plan.screen.classes)
-    screened = []
-    for column in range(len(sizes) * plan.has("columns")):
-        screened.append(screening.Block(study, (yield Ask("columns", Groups(column=column))).values))
-    too_few = {v: _too_few(plan, v, counts, unseen, screened) for v, counts in observed.items() if not noisy}
-    quantiles: dict[Variable, list[Cell]] = {}
-    if observed and noisy:
-        edges = np.tile(np.linspace(-1, 1, _BINS + 1)[1:-1], (len(observed), 1))
-        counts = yield Ask("quantiles", Histograms(edges=edges))
-        for variable, bins in zip(observed, counts.values.reshape(len(observed), -1, _BINS), strict=True):
-            columns = with_all(drawn(bins, counts.noise), axis=1).swapaxes(0, 1)
-            quantiles[variable] = [table.noisy_quantiles(variable, column) for column in columns]
-    elif observed:
-        quantiles = yield from _exact_quantiles(observed, too_few, least)
+        variables, patients = variables_of(study), drawn(sizes, total.noise)
+        observed = {v: sizes - block[0] for v, block in zip(variables, blocks, strict=True) if v.range}
+        # Under DP no group is small.
+        least = 1 if noisy else study.privacy.min_group
+        unseen = table.hidden_columns(sizes, least) | np.isin(np.arange(-1, len(sizes)), plan.screen.classes)
+        screened = []
+        for column in range(len(sizes) * plan.has("columns")):
+            screened.append(screening.Block(study, (yield Ask("columns", Groups(column=column))).values))
+        too_few = {
+            v: _too_few(plan, v, counts, unseen, screened) for v, counts in observed.items() if not noisy
+        }
+        quantiles: dict[Variable, list[Cell]] = {}
+        if observed and noisy:
+            edges = np.tile(np.linspace(-1, 1, _BINS + 1)[1:-1], (len(observed), 1))
+            counts = yield Ask("quantiles", Histograms(edges=edges))
+            for variable, bins in zip(observed, counts.values.reshape(len(observed), -1, _BINS), strict=True):
+                columns = with_all(drawn(bins, counts.noise), axis=1).swapaxes(0, 1)
+                quantiles[variable] = [table.noisy_quantiles(variable, column) for column in columns]
+        elif observed:
+            quantiles = yield from _exact_quantiles(observed, too_few, least)
 
-    # A table without groups has its first column alone.
-    names = ["all", *(groups_of(study) if len(sizes) > 1 else ())]
-    cells = [
-        HIDDEN if hide else table.count_cell(count, patients.sum(axis=1), noisy=noisy)
-        for count, hide in zip(with_all(patients).T, unseen, strict=True)
-    ]
+        # A table without groups has its first column alone.
+        names = ["all", *(groups_of(study) if len(sizes) > 1 else ())]
+        cells = [
+            HIDDEN if hide else table.count_cell(count, patients.sum(axis=1), noisy=noisy)
+            for count, hide in zip(with_all(patients).T, unseen, strict=True)
+        ]
 
-    def entries(variable: Variable, sums: Array) -> list[Cell]:
-        return _cells(variable, patients, sums, quantiles.get(variable), unseen, least)
+        def entries(variable: Variable, sums: Array) -> list[Cell]:
+            return _cells(variable, patients, sums, quantiles.get(variable), unseen, least)
 
-    found = {
-        "patients": dict(zip(names, cells, strict=False)),
-        "without_outcome": census["without_outcome"],
-        "variables": {
-            v.name: dict(zip(names, entries(v, drawn(b, total.noise)), strict=False))
-            for v, b in zip(variables, blocks, strict=True)
-        },
-    }
-    return Result(study, None, {"baseline": found})
+        found = {
+            "patients": dict(zip(names, cells, strict=False)),
+            "without_outcome": census["without_outcome"],
+            "variables": {
+                v.name: dict(zip(names, entries(v, drawn(b, total.noise)), strict=False))
+                for v, b in zip(variables, blocks, strict=True)
+            },
+        }
+        return Result(study, None, {"baseline": found})
 
-
-DESCRIBE = Task(_phases, _run, trains=False)
+    def account(self, study: Study, findings: Described) -> Account:
+        return baseline_account(study, findings)
 
 
 def _too_few(

@@ -1,15 +1,30 @@
 """The account of a baseline table."""
 
+from typing_extensions import TypedDict
+
 from confide.analyses.describe.table import QUANTILES
 from confide.analyses.describe.variables import Variable, variables_of
 from confide.report import words
 from confide.report.blocks import Account, Section, Table, Text
-from confide.report.words import Record, absence, plain
+from confide.report.facts import Facts, Record
+from confide.report.words import absence, plain
 from confide.study import Study
 from confide.wording import places_for, with_minus
 
 
-def baseline_account(study: Study, metrics: Record) -> Account:
+class Baseline(TypedDict):
+    """By column of the table: its count of `patients`, and each of the `variables`' cells."""
+
+    patients: dict[str, Record]
+    without_outcome: float | None
+    variables: dict[str, dict[str, Record]]
+
+
+class Described(Facts):
+    baseline: Baseline
+
+
+def baseline_account(study: Study, metrics: Described) -> Account:
     found, outcome = metrics["baseline"], next(iter(study.outcomes))
     columns = list(found["patients"])
     rows = [("Patients", *map(_count, found["patients"].values()))]

@@ -5,54 +5,72 @@ from typing import Any
 
 import numpy as np
 
-from confide.analyses.analysis import Task, refuse_model_settings
+from confide.analyses.analysis import Analysis, refuse_model_settings
 from confide.analyses.describe.table import HIDDEN
 from confide.analyses.regress import newton
 from confide.analyses.regress.estimates import random_effects
 from confide.analyses.regress.newton import Fit
+from confide.analyses.regress.report import Regressed, regression_account
+from confide.analyses.regress.settings import Regression
 from confide.analyses.regress.terms import terms_of
 from confide.analyses.result import Result
-from confide.errors import ConfideError
+from confide.data.encoding import Encoding
+from confide.errors import ConfideError, nearest
 from confide.federation.scopes import alone, own_phases
 from confide.federation.steps import Plan, Steps
 from confide.kernel.schedule import Phase
+from confide.report.blocks import Account
 from confide.study import Study
+from confide.study.analysis import ALL_TRAIN
 
 MAX_TERMS = 500
 
 
-def _phases(study: Study) -> dict[str, Phase]:
-    refuse_model_settings(study)
-    if not 1 <= (terms := len(terms_of(study))) <= MAX_TERMS:
-        raise ConfideError(
-            f"features: they make {terms:,} terms, and a regression takes 1 to {MAX_TERMS}. "
-            "A number makes one, and so does each level after a feature's first."
-        )
-    phases = newton.phases(study)
-    return own_phases(phases) if study.regression.by_site else phases
+class Regress(Analysis[Regressed]):
+    settings, findings = Regression, Regressed
+    split = ALL_TRAIN
 
+    def check(self, study: Study) -> None:
+        if (effect := study.settings(Regression).effect) and effect not in study.features:
+            raise ValueError(
+                f"regression.effect: `{effect}` is no feature. {nearest(effect, study.features)}"
+            )
 
-def _run(plan: Plan) -> Steps[Result]:
-    study = plan.study
-    if study.regression.by_site:
-        by_site = {}
-        for site in plan.sites:
-            fits = yield from alone(site, newton.fits(study))
-            by_site[site] = fits or [Fit("it dropped out")] * len(study.heads)
-        found = [
-            _across(study, dict(zip(by_site, own, strict=True)))
-            for own in zip(*by_site.values(), strict=True)
-        ]
-    else:
-        found = [_shown(study, fit) for fit in (yield from newton.fits(study))]
-    heads = {
-        head.name: {"family": "linear" if head.range else "logistic"} | record
-        for head, record in zip(study.heads, found, strict=True)
-    }
-    return Result(study, None, {"regression": heads})
+    def phases(self, study: Study) -> dict[str, Phase]:
+        refuse_model_settings(study)
+        if not 1 <= (terms := len(terms_of(study))) <= MAX_TERMS:
+            raise ConfideError(
+                f"features: they make {terms:,} terms, and a regression takes 1 to {MAX_TERMS}. "
+                "A number makes one, and so does each level after a feature's first."
+            )
+        phases = newton.phases(study)
+        return own_phases(phases) if study.settings(Regression).by_site else phases
 
+    def run(self, plan: Plan) -> Steps[Result]:
+        study = plan.study
+        if study.settings(Regression).by_site:
+            by_site = {}
+            for site in plan.sites:
+                fits = yield from alone(site, newton.fits(study))
+                by_site[site] = fits or [Fit("it dropped out")] * len(study.heads)
+            found = [
+                _across(study, dict(zip(by_site, own, strict=True)))
+                for own in zip(*by_site.values(), strict=True)
+            ]
+        else:
+            found = [_shown(study, fit) for fit in (yield from newton.fits(study))]
+        heads = {
+            head.name: {"family": "linear" if head.range else "logistic"} | record
+            for head, record in zip(study.heads, found, strict=True)
+        }
+        return Result(study, None, {"regression": heads})
 
-REGRESS = Task(_phases, _run, trains=False)
+    def account(self, study: Study, findings: Regressed) -> Account:
+        return regression_account(study, findings)
+
+    def rehearsal_patients(self, study: Study) -> int:
+        """A regression needs more patients than terms."""
+        return super().rehearsal_patients(study) + 5 * Encoding(study).width
 
 
 def _shown(study: Study, fit: Fit) -> dict[str, Any]:

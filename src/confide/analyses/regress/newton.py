@@ -11,6 +11,7 @@ from scipy.special import logit
 from confide.analyses import screening
 from confide.analyses.regress.estimates import cohens_d, inference
 from confide.analyses.regress.queries import INFORMATION, PAIRS, PATIENTS, SCORE, NewtonSums, ScoreSpread
+from confide.analyses.regress.settings import Regression
 from confide.analyses.regress.terms import INTERCEPT, terms_of
 from confide.analyses.small_groups import Groups
 from confide.data.encoding import Encoding
@@ -126,7 +127,7 @@ def fits(study: Study) -> Steps[list[Fit]]:
             screen = screening.screen_of([block])
             if screen.closed or block.few_of(head):
                 cause = "have the outcome and every feature" if screen.closed else _FEW_EVENTS
-                aside = "" if study.regression.by_site else ", leaving aside any one site's"
+                aside = "" if study.settings(Regression).by_site else ", leaving aside any one site's"
                 found.append(Fit(f"{_too_few(study)} {cause}{aside}"))
                 continue
             kept[np.isin(columns, screen.columns)] = 0

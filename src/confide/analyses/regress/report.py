@@ -3,11 +3,15 @@
 import math
 from collections.abc import Iterator
 
+from typing_extensions import TypedDict
+
+from confide.analyses.regress.settings import Regression
 from confide.analyses.regress.terms import INTERCEPT, terms_of
 from confide.report import words
 from confide.report.blocks import Account, Block, Figure, Figures, Section, Table, Text
 from confide.report.charts import ORANGE, Estimate, around, forest
-from confide.report.words import Record, listed, plain
+from confide.report.facts import Facts, Record
+from confide.report.words import listed, plain
 from confide.study import Head, Study
 from confide.wording import with_minus
 
@@ -20,9 +24,24 @@ _ERRORS = {
 }
 
 
-def regression_account(study: Study, metrics: Record) -> Account:
+class HeadFit(TypedDict, total=False):
+    """Either `terms`, each with its estimate, standard error and interval, or the `reason` that there are none."""
+
+    family: str
+    patients: float
+    terms: dict[str, Record]
+    reason: str
+    withheld: list[str]
+    sites: dict[str, Record]
+
+
+class Regressed(Facts):
+    regression: dict[str, HeadFit]
+
+
+def regression_account(study: Study, metrics: Regressed) -> Account:
     terms = terms_of(study)
-    effect = study.regression.effect or terms[0].feature
+    effect = study.settings(Regression).effect or terms[0].feature
     shown = [term.name for term in terms if term.feature == effect][:_MOST_PLOTS]
     findings, tables, sections = [], [], []
     for number, head in enumerate(study.heads, 1):
@@ -47,7 +66,7 @@ def regression_account(study: Study, metrics: Record) -> Account:
                 findings.append(f"{title}: {plain(site)} is left out, since {plain(own['reason'])}.")
                 blocks.append(Text(findings[-1], "warning"))
         sections.append(Section(title, blocks))
-    sites, by_site = words.sites(metrics), study.regression.by_site
+    sites, by_site = words.sites(metrics), study.settings(Regression).by_site
     where = f"at each of {sites}, and the estimates were pooled" if by_site else f"over {sites} together"
     outcomes = words.defined_outcomes(study)
     done = f"Regression of {outcomes} on {listed(study.features)} was fitted {where}."
@@ -63,7 +82,7 @@ def _methods(study: Study, metrics: Record) -> Iterator[str]:
     fits = [fit for head in metrics["regression"].values() for fit in (head, *head.get("sites", {}).values())]
     used = {fit["standard_errors"] for fit in fits if "standard_errors" in fit}
     yield from (_ERRORS[kind] for kind in sorted(used - {"classical"} or used))
-    if study.regression.by_site:
+    if study.settings(Regression).by_site:
         yield "Each coefficient was pooled by random effects, with the variance between sites estimated by REML."
     yield "The p-values are two-sided, and not adjusted for multiple tests."
 

@@ -1,23 +1,25 @@
 """Choosing a few features from very many candidate codes."""
 
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from confide.analyses.analysis import Task
+from confide.analyses.analysis import Analysis
 from confide.analyses.result import Result
 from confide.analyses.select.code_sums import COUNT_SCALE, CodeSums
 from confide.analyses.select.ranking import MAX_SHORTLIST, Importance, JointFit, Trial
+from confide.analyses.select.report import Selected, selection_account
+from confide.analyses.select.settings import MAX_KEEP, Selection
 from confide.data.encoding import Encoding
 from confide.errors import ConfideError
 from confide.extras import lacking
 from confide.federation.steps import Ask, Plan, Steps
 from confide.kernel.schedule import Phase
 from confide.learning.totals import symmetric
+from confide.report.blocks import Account
 from confide.study import Study
-from confide.study.tasks import MAX_KEEP
 from confide.values import Vector
 
 DEFAULT_KEEP = 100
@@ -26,53 +28,59 @@ _MOST_STEPS, _MOST_COLUMNS, _NEWTON_STEPS = 20, 1000, 6
 _PATIENCE, _GAIN = 3, 0.02
 
 
-def _phases(study: Study) -> dict[str, Phase]:
-    if study.heads[0].range:
-        raise ConfideError(
-            "outcomes: codes are ranked on the first, which cannot be a score. Give it a `cutoff`."
-        )
-    if not study.data.split[0]:
-        raise ConfideError("data.split: give train a share above 0.")
-    if not study.privacy.exact:
-        if study.selection.model_dump(exclude_defaults=True, exclude={"keep"}):
+class Select(Analysis[Selected]):
+    settings, findings = Selection, Selected
+    example: ClassVar = {"features": {"dx": {"kind": "codes", "codes": ["F32", "F41", "I10"]}}}
+    takes_codes = True
+
+    def phases(self, study: Study) -> dict[str, Phase]:
+        if study.heads[0].range:
             raise ConfideError(
-                "selection: `step` and `everywhere` are for an exact study. Give `keep` alone."
+                "outcomes: codes are ranked on the first, which cannot be a score. Give it a `cutoff`."
             )
-        return {"scores": Phase(CodeSums, "train", 1)}
-    if not find_spec("lightgbm"):
-        raise lacking("lightgbm", "selection", "task: an exact selection")
-    if Encoding(study).width > _MOST_COLUMNS:
-        raise ConfideError(f"features: the plain ones make over {_MOST_COLUMNS:,} columns. List fewer.")
-    search = {} if study.selection.keep else {"search": Phase(Trial, "train", 1, _MOST_STEPS)}
-    ranking, joint = (
-        Phase(Importance, "train", 1, 1 + len(search)),
-        Phase(JointFit, "train", 1, _NEWTON_STEPS),
-    )
-    return {"ranking": ranking, **search, "joint fit": joint}
+        if not study.data.split[0]:
+            raise ConfideError("data.split: give train a share above 0.")
+        if not study.privacy.exact:
+            if study.settings(Selection).model_dump(exclude_defaults=True, exclude={"keep"}):
+                raise ConfideError(
+                    "selection: `step` and `everywhere` are for an exact study. Give `keep` alone."
+                )
+            return {"scores": Phase(CodeSums, "train", 1)}
+        if not find_spec("lightgbm"):
+            raise lacking("lightgbm", "selection", "task: an exact selection")
+        if Encoding(study).width > _MOST_COLUMNS:
+            raise ConfideError(f"features: the plain ones make over {_MOST_COLUMNS:,} columns. List fewer.")
+        search = {} if study.settings(Selection).keep else {"search": Phase(Trial, "train", 1, _MOST_STEPS)}
+        ranking, joint = (
+            Phase(Importance, "train", 1, 1 + len(search)),
+            Phase(JointFit, "train", 1, _NEWTON_STEPS),
+        )
+        return {"ranking": ranking, **search, "joint fit": joint}
 
+    def run(self, plan: Plan) -> Steps[Result]:
+        study, keep = plan.study, plan.study.settings(Selection).keep
+        found: dict[str, Any] = {}
+        if study.heads[0].outcome in plan.screen.scarce:
+            return Result(study, None, {"selection": {"search": [], "selected": []}})
+        if study.privacy.exact:
+            if not keep:
+                keep, found["search"] = yield from _search(plan)
+            shortlist = _ranked((yield from _importance(plan, hold_out=False)))[
+                : min(3 * keep, MAX_SHORTLIST)
+            ]
+            scores = np.zeros(len(study.code_set.candidates))
+            scores[shortlist] = yield from _joint_scores(plan, shortlist)
+        else:
+            total = yield Ask("scores", CodeSums())
+            by_class = total.values.reshape(2, -1)
+            scores = _z_scores(by_class[:, 0] / COUNT_SCALE, by_class[:, 1:], total.noise)
+        candidates = study.code_set.candidates
+        best = _ranked(scores)[: keep or DEFAULT_KEEP]
+        found["selected"] = [{"code": candidates[place], "score": float(scores[place])} for place in best]
+        return Result(study, None, {"selection": found})
 
-def _run(plan: Plan) -> Steps[Result]:
-    study, keep = plan.study, plan.study.selection.keep
-    found: dict[str, Any] = {}
-    if study.heads[0].outcome in plan.screen.scarce:
-        return Result(study, None, {"selection": {"search": [], "selected": []}})
-    if study.privacy.exact:
-        if not keep:
-            keep, found["search"] = yield from _search(plan)
-        shortlist = _ranked((yield from _importance(plan, hold_out=False)))[: min(3 * keep, MAX_SHORTLIST)]
-        scores = np.zeros(len(study.code_set.candidates))
-        scores[shortlist] = yield from _joint_scores(plan, shortlist)
-    else:
-        total = yield Ask("scores", CodeSums())
-        by_class = total.values.reshape(2, -1)
-        scores = _z_scores(by_class[:, 0] / COUNT_SCALE, by_class[:, 1:], total.noise)
-    candidates = study.code_set.candidates
-    best = _ranked(scores)[: keep or DEFAULT_KEEP]
-    found["selected"] = [{"code": candidates[place], "score": float(scores[place])} for place in best]
-    return Result(study, None, {"selection": found})
-
-
-SELECT = Task(_phases, _run, trains=False)
+    def account(self, study: Study, findings: Selected) -> Account:
+        return selection_account(study, findings)
 
 
 def _ranked(scores: Vector) -> NDArray[np.intp]:
@@ -84,7 +92,7 @@ def _importance(plan: Plan, *, hold_out: bool) -> Steps[Vector]:
     total = yield Ask("ranking", Importance(hold_out=hold_out))
     gains, sites = total.values.reshape(2, -1)
     return np.asarray(
-        gains * (sites.round() == len(total.sites)) if plan.study.selection.everywhere else gains
+        gains * (sites.round() == len(total.sites)) if plan.study.settings(Selection).everywhere else gains
     )
 
 
@@ -105,7 +113,7 @@ def _joint_scores(plan: Plan, shortlist: NDArray[np.intp]) -> Steps[Vector]:
 
 def _search(plan: Plan) -> Steps[tuple[int, list[dict[str, float]]]]:
     """How many codes to keep: as many as at the last step that gained. Small gains count once they add up."""
-    ranked, step = _ranked((yield from _importance(plan, hold_out=True))), plan.study.selection.step
+    ranked, step = _ranked((yield from _importance(plan, hold_out=True))), plan.study.settings(Selection).step
     keep, best, tried = step, 0.0, []
     for count in range(step, min(len(ranked) + step, MAX_KEEP + 1), step)[:_MOST_STEPS]:
         total = yield Ask("search", Trial(among=ranked[:count].astype(float)))

@@ -1,20 +1,34 @@
 """The account of a feature selection, and the study that trains on what it chose."""
 
 from collections.abc import Sequence
+from typing import NotRequired
 
 import tomli_w
 from scipy.special import ndtri
+from typing_extensions import TypedDict
 
+from confide.analyses.select.settings import Selection
 from confide.report import words
 from confide.report.blocks import Account, Block, Section, Table, Text
-from confide.report.words import Record
+from confide.report.facts import Facts, Record
 from confide.study import Study
 from confide.wording import counted, with_minus
 
 NEXT_STUDY = "selected.toml"
 
 
-def selection_account(study: Study, metrics: Record) -> Account:
+class Choice(TypedDict):
+    """The `selected` codes with their scores, and the AUC at each step of an exact study's `search`."""
+
+    selected: list[Record]
+    search: NotRequired[list[Record]]
+
+
+class Selected(Facts):
+    selection: Choice
+
+
+def selection_account(study: Study, metrics: Selected) -> Account:
     found, candidates, exact = metrics["selection"], study.code_set.candidates, study.privacy.exact
     codes, scores = ([each[key] for each in found["selected"]] for key in ("code", "score"))
     if not set(codes) <= set(candidates):
@@ -69,11 +83,11 @@ def _method(study: Study) -> str:
         "Each site fitted LightGBM. The signed roots of the codes' gains, summed over the sites, gave a shortlist, "
         "which one ridge logistic regression over all sites put in order."
     )
-    said += " Only codes found at every site were eligible." * study.selection.everywhere
+    said += " Only codes found at every site were eligible." * study.settings(Selection).everywhere
     return said + (
-        f" Their number rose in steps of {study.selection.step}, until three in a row had raised the AUC on a "
+        f" Their number rose in steps of {study.settings(Selection).step}, until three in a row had raised the AUC on a "
         "held-out quarter of the patients by less than 2%."
-    ) * (not study.selection.keep)
+    ) * (not study.settings(Selection).keep)
 
 
 def _next_study(study: Study, codes: Sequence[int | str]) -> bytes:

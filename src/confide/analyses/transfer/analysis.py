@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from scipy.special import logit
 
-from confide.analyses.analysis import Task
+from confide.analyses.analysis import Analysis
 from confide.analyses.result import Result
 from confide.analyses.saved import origin
-from confide.analyses.train.analysis import TRAIN, train_and_test
+from confide.analyses.train import Train, train_and_test
 from confide.analyses.transfer.inheritance import KINDS, Inheritance, layers_of
-from confide.errors import ConfideError
+from confide.analyses.transfer.settings import TransferSettings
+from confide.errors import ConfideError, nearest
 from confide.federation.steps import Plan, Steps
 from confide.kernel.schedule import Phase
 from confide.learning import fitting
@@ -22,8 +23,13 @@ from confide.learning.networks.building import build, flat_weights, for_each_wei
 from confide.learning.predictor import Predictor
 from confide.learning.preprocessing.moments import Moments
 from confide.learning.preprocessing.preparation import Prepared
+from confide.learning.report.account import Trained, trained_account
+from confide.report.blocks import Account, Text
+from confide.report.facts import Record
+from confide.report.words import listed, plain
 from confide.study import Study
 from confide.values import LARGEST_VALUE, Vector
+from confide.wording import counted
 
 # A small site needs more of its budget for the intercept and the slope, and less for all the other weights.
 _SHARES = {"census": 0.04, "moments": 0.08, "training": 0.53, "recalibration": 0.35}
@@ -51,32 +57,56 @@ class _Anchored(Start):
         return super().at(self.predictor.weights + self.paces * weights)
 
 
-def _phases(study: Study) -> dict[str, Phase]:
-    for key, wrong, mend in (
-        ("model.kind", study.model.kind not in KINDS, 'Use "logistic" or "mlp"'),
-        ("training.method", study.training.method != "fedsgd", 'Use "fedsgd"'),
-        ("training.personal", study.training.personal, "Remove it"),
-        ("preprocessing.pca", study.preprocessing.pca, "Remove it"),
-        ("preprocessing.balance", study.preprocessing.balance != "none", "Remove it"),
-    ):
-        if wrong:
-            raise ConfideError(f'{key}: task = "transfer" cannot use this setting. {mend}.')
-    return {
-        name: replace(phase, share=_SHARES.get(name, phase.share))
-        for name, phase in TRAIN.phases(study).items()
-        if name != "second moment"
-    }
+class Transferred(Trained):
+    transferred_from: Record
 
 
-def _run(plan: Plan) -> Steps[Result]:
-    assert plan.saved, "`saved_model` demands one"
-    inherited = Inheritance(plan.study, plan.saved, plan.screen.columns)
-    result = yield from train_and_test(plan, fitting.fit(plan, begin=partial(_start, inherited)))
-    taken = {"layers": inherited.layers, "features": inherited.features}
-    return replace(result, metrics=result.metrics | {"transferred_from": origin(plan.saved) | taken})
+class Transfer(Analysis[Transferred]):
+    settings, findings = TransferSettings, Transferred
+    trains, uses_saved_model = True, "starts from"
 
+    def check(self, study: Study) -> None:
+        settings = study.settings(TransferSettings)
+        for name in (*settings.like, *settings.opposite):
+            if name not in study.outcomes:
+                raise ValueError(
+                    f"transfer: `{name}` is no outcome of this study. {nearest(name, study.outcomes)}"
+                )
 
-TRANSFER = Task(_phases, _run)
+    def check_saved(self, study: Study, saved: Result) -> None:
+        Inheritance(study, saved)
+
+    def phases(self, study: Study) -> dict[str, Phase]:
+        for key, wrong, mend in (
+            ("model.kind", study.model.kind not in KINDS, 'Use "logistic" or "mlp"'),
+            ("training.method", study.training.method != "fedsgd", 'Use "fedsgd"'),
+            ("training.personal", study.training.personal, "Remove it"),
+            ("preprocessing.pca", study.preprocessing.pca, "Remove it"),
+            ("preprocessing.balance", study.preprocessing.balance != "none", "Remove it"),
+        ):
+            if wrong:
+                raise ConfideError(f'{key}: task = "transfer" cannot use this setting. {mend}.')
+        return {
+            name: replace(phase, share=_SHARES.get(name, phase.share))
+            for name, phase in Train().phases(study).items()
+            if name != "second moment"
+        }
+
+    def run(self, plan: Plan) -> Steps[Result]:
+        inherited = Inheritance(plan.study, plan.saved, plan.screen.columns)
+        result = yield from train_and_test(plan, fitting.fit(plan, begin=partial(_start, inherited)))
+        taken = {"layers": inherited.layers, "features": inherited.features}
+        return replace(result, metrics=result.metrics | {"transferred_from": origin(plan.saved) | taken})
+
+    def account(self, study: Study, findings: Transferred) -> Account:
+        source = findings["transferred_from"]
+        began = Text(
+            f"Training began at the model of the study “{plain(source['study'])}” (fingerprint "
+            f"{plain(source['fingerprint'])[:16]}), keeping {listed(source['layers'])}. The two share "
+            f"{counted(len(source['features']), 'feature')}. If that model learned from these patients, "
+            "the test figures flatter this one."
+        )
+        return trained_account(study, findings, origin=[began])
 
 
 def _start(inherited: Inheritance, plan: Plan, prepared: Prepared) -> Start:
@@ -107,7 +137,13 @@ def _start(inherited: Inheritance, plan: Plan, prepared: Prepared) -> Start:
     kept_pace = information / (information + _HALF_INFORMATION)
     paces: dict[torch.Tensor, float] = {}
     for name, layer in layers_of(module).items():
-        pace = 0 if name in study.transfer.freeze else kept_pace if name in inherited.layers else 1
+        pace = (
+            0
+            if name in study.settings(TransferSettings).freeze
+            else kept_pace
+            if name in inherited.layers
+            else 1
+        )
         paces |= dict.fromkeys(layer.parameters(), pace * (_FULL_PACE if name == "linear" else _HIDDEN_PACE))
     paces[module.linear.bias] = _FULL_PACE
     weights = flat_weights(module).clip(-LARGEST_VALUE, LARGEST_VALUE)

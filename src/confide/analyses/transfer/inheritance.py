@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from confide.analyses.result import Result
+from confide.analyses.transfer.settings import TransferSettings
 from confide.data.encoding import Encoding
 from confide.errors import ConfideError, nearest
 from confide.learning.networks.base import Model
@@ -72,7 +73,11 @@ class Inheritance:
 
     def fill(self, module: Model, transform: Transform) -> None:
         """Writes the kept layers into `module`. With all of them and every column, it predicts as the saved one."""
-        signs = np.where([head.outcome in self.study.transfer.opposite for head in self.study.heads], -1, 1)
+        signs = np.where(
+            [head.outcome in self.study.settings(TransferSettings).opposite for head in self.study.heads],
+            -1,
+            1,
+        )
         slope, offset = (signs * each[self._heads] for each in (self.predictor.slope, self.predictor.offset))
         old, new = layers_of(self._module), layers_of(module)
         for name in self.layers:
@@ -144,7 +149,7 @@ class Inheritance:
         """For each head, the saved one that it starts from: the one named, one of its own name, or the first."""
         old = {head.outcome: at for at, head in reversed(list(enumerate(self.source.heads)))}
         old |= {head.name: at for at, head in enumerate(self.source.heads)}
-        like = self.study.transfer.like
+        like = self.study.settings(TransferSettings).like
         for name, other in like.items():
             if other not in old:
                 raise ConfideError(
@@ -154,10 +159,10 @@ class Inheritance:
 
     def _kept_layers(self) -> list[str]:
         old, new = layers_of(self._module), layers_of(build(self.study, 1, 1))
-        asked = self.study.transfer.keep
+        asked = self.study.settings(TransferSettings).keep
         kept = [name for name in new if name in (asked or old)]
         hidden = [name for name in new if name != "linear"]
-        for name in (*asked, *self.study.transfer.freeze):
+        for name in (*asked, *self.study.settings(TransferSettings).freeze):
             if name not in old or name not in kept:
                 raise ConfideError(
                     f"transfer: `{name}` is not a layer of both models, or is frozen and not kept. "

@@ -1,1 +1,1 @@
-"""Vertical studies: sites with different columns for the same people. docs/vertical.md has the guarantee."""
+"""task = "vertical" and "vertical_predict": sites that hold different columns for the same people."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from confide.analyses.vertical.settings import MAX_PEOPLE
+from confide.analyses.vertical.settings import MAX_PEOPLE, Vertical
 from confide.data.loaded import Loaded, summarise
 from confide.data.loading import load_records
 from confide.data.sources import Source
@@ -20,14 +20,12 @@ _LONGEST_IDENTIFIER = 80
 
 
 def as_seen_by(study: Study, site: str | None) -> Study:
-    """The study with only the features that this site holds. Any but a vertical one stays as it is."""
-    if not study.vertical or site is None:
+    """The study with only the features that this site holds. Without a site, it has them all."""
+    if site is None:
         return study
-    if site not in study.vertical.sites:
-        raise ConfideError(f"`{study.name}` has no site `{site}`. {nearest(site, study.vertical.sites)}")
-    view = study.model_copy(
-        update={"features": {name: study.features[name] for name in study.vertical.sites[site]}}
-    )
+    if site not in (sites := study.settings(Vertical).sites):
+        raise ConfideError(f"`{study.name}` has no site `{site}`. {nearest(site, sites)}")
+    view = study.model_copy(update={"features": {name: study.features[name] for name in sites[site]}})
     vars(view).pop("digest", None)
     return view
 
@@ -39,8 +37,6 @@ def load_own(
 
     `usual` is the site's standing mapping, as `load_records` takes it.
     """
-    if not study.vertical:
-        return load_records(study, source, mapping=mapping, usual=usual)
     loaded = load_records(
         as_seen_by(study, site), source, outcomes=_reads_outcomes(study, site), mapping=mapping, usual=usual
     )
@@ -54,17 +50,19 @@ def summarise_own(study: Study, site: str | None, loaded: Loaded) -> dict[str, A
 
 
 def _reads_outcomes(study: Study, site: str | None) -> bool:
-    parties = study.vertical
-    return not parties or (site in (None, parties.outcome_site) and not parties.model)
+    parties = study.settings(Vertical)
+    return site in (None, parties.outcome_site) and not parties.model
 
 
 def columns_of(study: Study, site: str, joined: Records) -> Records:
     """This site's share of records that have every column."""
     places = {name: place for place, name in enumerate(study.features)}
-    own = joined.features[:, [places[name] for name in study.parties.sites[site]]]
+    own = joined.features[:, [places[name] for name in study.settings(Vertical).sites[site]]]
     hidden = np.full_like(joined.targets, np.nan)
     return replace(
-        joined, features=own, targets=joined.targets if site == study.parties.outcome_site else hidden
+        joined,
+        features=own,
+        targets=joined.targets if site == study.settings(Vertical).outcome_site else hidden,
     )
 
 

@@ -9,7 +9,7 @@ from confide.kernel.ledger import Approval
 from confide.kernel.messages import Refusal, parsed
 from confide.kernel.randomness import Randomness
 from confide.kernel.sealing.streams import digest
-from confide.parties.vault import Vault
+from confide.kernel.vault import Vault
 from confide.study import Study
 
 
@@ -23,7 +23,7 @@ def answer(gate: Gate, content: bytes) -> bytes:
     """The step's sealed parcels. A refusal depends on the call and the ledger, and never on a record."""
     call, study, site, vault = parsed(Call, content), gate.proposal.study, gate.identity.name, gate.vault
     vault.policy().check(gate.proposal)
-    if not study.vertical or site not in senders(study, call.step):
+    if site not in senders(study, call.step):
         raise Refusal("query")
     if call.cohort.keys() != set(gate.proposal.sites):
         raise Refusal("cohort")

@@ -7,9 +7,10 @@ from confide.analyses.pipeline import privacy_figures, schedule_of
 from confide.analyses.result import Result
 from confide.analyses.vertical.parcels import FOR_LEAD, Call, Outbox, Post
 from confide.analyses.vertical.schedule import STEPS, senders
+from confide.analyses.vertical.settings import Vertical
+from confide.errors import Hopeless
 from confide.federation.watcher import Watcher
 from confide.kernel.messages import Refusal
-from confide.parties.courier import Hopeless
 
 
 def conduct(
@@ -31,7 +32,9 @@ def conduct(
             outboxes = {site: Outbox.from_bytes(answer) for site, answer in relay(calls).items()}
         ((site, outbox),) = outboxes.items()
         report = json.loads(post.unwrap("report", site, outbox.parcels[FOR_LEAD]))
-        found = {key: report[key] for key in ("people", *(() if study.parties.model else ("outcomes",)))}
+        found = {
+            key: report[key] for key in ("people", *(() if study.settings(Vertical).model else ("outcomes",)))
+        }
     except (Refusal, ValueError, LookupError, TypeError):
         raise Hopeless(
             "A site's answer is malformed. Install the same version of Confide everywhere, then start again."
@@ -40,6 +43,6 @@ def conduct(
     names = {
         "site_names": list(post.proposal.sites),
         "run": post.run,
-        "model": study.parties.model or post.run,
+        "model": study.settings(Vertical).model or post.run,
     }
     return Result(study, None, {"privacy": privacy, **names, **found})

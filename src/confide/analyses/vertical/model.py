@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from confide.analyses.vertical.settings import Vertical
 from confide.data.encoding import Encoding
 from confide.kernel.response import MISSING, YES
 from confide.kernel.sealing.streams import digest
@@ -53,7 +54,7 @@ class ModelPart(Value):
 
 def design_of(study: Study) -> str:
     """What gives the parts their meaning, as opposed to how a site's file is read."""
-    parties = study.parties
+    parties = study.settings(Vertical)
     held = [
         (site, [(name, study.features[name].range, study.features[name].levels) for name in names])
         for site, names in sorted(parties.sites.items())

@@ -1,18 +1,22 @@
 """A vertical study in words: its own guarantee, for the approval and the report alike, and what it found."""
 
 import math
+from typing import NotRequired
 
+from confide.analyses.vertical.settings import Vertical
 from confide.kernel.response import false_chance
+from confide.learning.report import summary
 from confide.learning.report.comparisons import yardsticks
 from confide.learning.report.performance import outcome_sections
 from confide.report import words
 from confide.report.blocks import Account, Section, Table, Text
-from confide.report.words import Record, listed, plain
+from confide.report.facts import Facts, Record
+from confide.report.words import listed, plain
 from confide.study import Study
 
 
 def guarantee(study: Study) -> list[str]:
-    parties, trains = study.parties, not study.parties.model
+    parties, trains = study.settings(Vertical), not study.settings(Vertical).model
     holder, partners = plain(parties.outcome_site), listed(parties.partners)
     outcomes = (
         f"An outcome is yes, no or missing. Each training outcome leaves {holder} once, for {partners}, changed to "
@@ -45,8 +49,17 @@ def guarantee(study: Study) -> list[str]:
     ]
 
 
-def account(study: Study, metrics: Record) -> Account:
-    parties, people, (name,) = study.parties, metrics["people"], study.outcomes
+class Linked(Facts):
+    """`people` has the exact counts. A `model` is named after the `run` that trained it."""
+
+    people: Record
+    run: str
+    model: str
+    outcomes: NotRequired[dict[str, Record]]
+
+
+def account(study: Study, metrics: Linked) -> Account:
+    parties, people, (name,) = study.settings(Vertical), metrics["people"], study.outcomes
     holder, model = plain(parties.outcome_site), plain(metrics["model"])
     rows = [
         (site, "; ".join(features) or "none", f"{people['entered'][site]:,d}")
@@ -68,7 +81,7 @@ def account(study: Study, metrics: Record) -> Account:
             "keeps its own part of the model. To predict with it, "
             f'set task = "vertical_predict" and vertical.model = "{model}".'
         )
-        findings += words.findings(study, metrics)
+        findings += summary.findings(study, metrics)
         sections += outcome_sections(study, metrics)
     if "comparison" in metrics:
         sections.append(yardsticks(study, metrics["comparison"]))

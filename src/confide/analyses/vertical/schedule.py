@@ -1,14 +1,12 @@
 """What a vertical study releases, and what that costs. Its messages are not sums: parties/vertical has them."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
-from confide.analyses.analysis import Task
-from confide.analyses.vertical.settings import flip_chance
+from confide.analyses.vertical.settings import Vertical, flip_chance
 from confide.errors import ConfideError
-from confide.federation.steps import Plan
 from confide.kernel import accounting
-from confide.kernel.schedule import Phase, Schedule
+from confide.kernel.schedule import Schedule
 from confide.study import Study
 from confide.study.codes import fold
 
@@ -39,12 +37,18 @@ STEPS: dict[StepName, Step] = {
 
 
 def senders(study: Study, step: StepName) -> list[str]:
-    return [study.parties.outcome_site] if STEPS[step].by_outcome_site else study.parties.partners
+    return (
+        [study.settings(Vertical).outcome_site]
+        if STEPS[step].by_outcome_site
+        else study.settings(Vertical).partners
+    )
 
 
 def readers(study: Study, step: StepName) -> list[str]:
     """The sites that read this step's messages. Only the lead reads the report."""
-    return [] if step == "report" else sorted(study.parties.sites.keys() - set(senders(study, step)))
+    return (
+        [] if step == "report" else sorted(study.settings(Vertical).sites.keys() - set(senders(study, step)))
+    )
 
 
 class VerticalSchedule(Schedule):
@@ -54,7 +58,7 @@ class VerticalSchedule(Schedule):
         """Whose outcomes the step reads, and at what price. A partner's steps have no bound."""
         if not STEPS[step].by_outcome_site:
             return "all", accounting.gaussian(0)
-        if self.study.parties.model or step == "blind":
+        if self.study.settings(Vertical).model or step == "blind":
             return "all", accounting.FREE
         if step == "people":
             # No mechanism with this ε and no δ costs more than the response with two values, so that one is charged.
@@ -66,13 +70,13 @@ class VerticalSchedule(Schedule):
         return {part: [event] for part, event in costs if event != accounting.FREE}
 
     def charges(self, site: str) -> bool:
-        return site == self.study.parties.outcome_site
+        return site == self.study.settings(Vertical).outcome_site
 
     def describe(self) -> list[dict[str, Any]]:
         return [
             {
                 "phase": name,
-                "what": step.what + ("" if self.study.parties.model else step.to_train),
+                "what": step.what + ("" if self.study.settings(Vertical).model else step.to_train),
                 "from": senders(self.study, name),
                 "to": readers(self.study, name) or ["the lead"],
             }
@@ -80,7 +84,8 @@ class VerticalSchedule(Schedule):
         ]
 
 
-def _no_phases(study: Study) -> dict[str, Phase]:
+def check_settings(study: Study) -> None:
+    """Raise ConfideError for what a vertical study cannot do."""
     for key in study.document():
         if key not in _KEYS:
             raise ConfideError(f"{key}: a vertical study has no use for it. Remove it.")
@@ -96,11 +101,6 @@ def _no_phases(study: Study) -> dict[str, Phase]:
             f"privacy.epsilon: above {MAX_EPSILON}, a vertical study would hand the partners nearly every "
             f"true outcome. Give {MAX_EPSILON} or less."
         )
-    if (study.task == "vertical_predict") != bool(study.parties.model):
-        raise ConfideError(
-            'vertical.model: it goes with task = "vertical_predict", which needs it. Give both or neither.'
-        )
-    return {}
 
 
 def _check_outcome_columns(study: Study, patient: str) -> None:
@@ -114,10 +114,3 @@ def _check_outcome_columns(study: Study, patient: str) -> None:
                     f"{place}: the column `{column}` is part of the outcome, which would then have no "
                     "protection. Name another column."
                 )
-
-
-def _no_sums(plan: Plan) -> NoReturn:
-    raise ConfideError(f"`{plan.study.name}` is vertical, so it asks for no sums. Simulate it, or run it.")
-
-
-VERTICAL = Task(_no_phases, _no_sums, trains=False)

@@ -8,9 +8,9 @@ from typing import Self
 from pydantic import Field, StrictInt, StrictStr, field_validator, model_validator
 
 from confide.errors import nearest
-from confide.study.section import Name, Names, Section
+from confide.study.analysis import Settings
+from confide.study.section import Name, Names
 
-VERTICAL_TASKS = ("vertical", "vertical_predict")
 # Together these keep the largest job within the limit on a message.
 MAX_PARTIES, MAX_PEOPLE = 6, 500_000
 
@@ -20,7 +20,8 @@ def flip_chance(epsilon: float) -> float:
     return 1 / (1 + math.exp(epsilon))
 
 
-class Vertical(Section):
+class Vertical(Settings):
+    table = "vertical"
     outcome_site: Name
     sites: dict[Name, Names] = Field(min_length=2, max_length=MAX_PARTIES)
     score_levels: StrictInt = Field(default=16, ge=2, le=256)

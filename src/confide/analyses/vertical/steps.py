@@ -14,6 +14,7 @@ from confide.analyses.pipeline import schedule_of
 from confide.analyses.vertical import matching, model, outcomes
 from confide.analyses.vertical.columns import as_seen_by, rows_by_person
 from confide.analyses.vertical.schedule import StepName
+from confide.analyses.vertical.settings import Vertical
 from confide.errors import ConfideError
 from confide.kernel.messages import Refusal, parsed
 from confide.kernel.patients.parts import PARTS, part_of_rows
@@ -55,7 +56,7 @@ class Turn(Value):
 
 def saved_part(study: Study, kept: Callable[[str], bytes | None]) -> model.ModelPart | None:
     """This site's part of the model that the study predicts with. None if it trains one."""
-    if not (name := study.parties.model):
+    if not (name := study.settings(Vertical).model):
         return None
     try:
         part = model.ModelPart.model_validate_json(kept(f"{name}.{PART_FILE}") or b"")
@@ -129,11 +130,16 @@ class Steps:
             part, held_out = self._fit(columns[trains], people.codes[trains])
             sums = part.sums(columns)
             sums[trains] = held_out
-        return Turn(message=part.scores(sums, self.study.parties.score_levels), files=self._files(part))
+        return Turn(
+            message=part.scores(sums, self.study.settings(Vertical).score_levels), files=self._files(part)
+        )
 
     def report(self, received: Mapping[str, bytes], memo: bytes) -> Turn:
         listed, entered = unpack(memo)
-        people, scores = People.from_bytes(listed), [received[site] for site in self.study.parties.partners]
+        people, scores = (
+            People.from_bytes(listed),
+            [received[site] for site in self.study.settings(Vertical).partners],
+        )
         if any(len(score) != len(people.names) for score in scores):
             raise Refusal("parcel", "a partner did not send one score for each matched person")
         rows, columns = self._columns(people, scores)

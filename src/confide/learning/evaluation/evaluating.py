@@ -28,14 +28,13 @@ _MOST_INFLUENCES = 200
 _PATTERN_OUTCOMES = range(2, 5)
 
 
-def phases(study: Study) -> dict[str, Phase]:
+def phases(study: Study, purpose: str = "") -> dict[str, Phase]:
     """The rank sum, which gives the headline AUC, has the largest share."""
     if (rows := len(study.heads) * sum(SubgroupTally.groups(study))) > MAX_SUBGROUP_ROWS:
         raise ConfideError(
             f"report.subgroups: their levels and the outcomes make {rows:,} rows; the limit is "
             f"{MAX_SUBGROUP_ROWS:,}. List fewer."
         )
-    purpose = "to validate a model that was trained elsewhere, " if study.task == "validate" else ""
     listed = {
         "test census": Phase(Census, "test", 0.02),
         "test predictions": Phase(Tally, "test", 0.045),

@@ -12,10 +12,11 @@ from confide.learning.federating.fedsgd import FEDSGD
 from confide.learning.federating.incremental import CIIL, IIL
 from confide.learning.federating.method import Method
 from confide.learning.federating.robust import MEDIAN, TRIMMED_MEAN
-from confide.plugins import installed
+from confide.registry import Registry
 from confide.study import Study
 
-METHODS: dict[str, Method] = {
+METHODS: Registry[Method] = Registry("training.method", "confide.methods", {})
+METHODS |= {
     "avgdiff": AVGDIFF,
     "ciil": CIIL,
     "fedadam": FEDADAM,
@@ -34,9 +35,9 @@ METHODS: dict[str, Method] = {
 def method_of(study: Study) -> Method:
     """The study's method, or ConfideError if the study has a key that only others take."""
     name = study.training.method
-    method = installed(name, METHODS, group="confide.methods", key="training.method")
+    method = METHODS.load(name)
     for key, value in study.training:
-        takers = [other for other in METHODS if key in METHODS[other].keys]
+        takers = [other for other in METHODS if key in METHODS.load(other).keys]
         if takers and value is not None and key not in method.keys:
             raise ConfideError(
                 f"training.{key}: {name} does not use it. Remove the key, or choose a method that does: "

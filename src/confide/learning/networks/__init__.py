@@ -11,10 +11,11 @@ from confide.learning.networks.speech import MfccCNN
 from confide.learning.networks.tabular import MLP, SVM, Logistic
 from confide.learning.networks.volumes import VolumeResNet
 from confide.learning.networks.words import HyperGraph, TextBiLSTM, TextCNN, TextLSTM
-from confide.plugins import installed
+from confide.registry import Registry
 from confide.study import Study
 
-MODELS: dict[str, type[Model]] = {
+MODELS: Registry[type[Model]] = Registry("model.kind", "confide.models", {})
+MODELS |= {
     "bert": Bert,
     "bilstm": BiLSTM,
     "birnn": BiRNN,
@@ -36,4 +37,4 @@ MODELS: dict[str, type[Model]] = {
 
 
 def model_class(study: Study) -> type[Model]:
-    return installed(study.model.kind, MODELS, group="confide.models", key="model.kind")
+    return MODELS.load(study.model.kind)

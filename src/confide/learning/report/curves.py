@@ -6,7 +6,8 @@ import numpy as np
 
 from confide.learning.metrics.bins import rising
 from confide.report.charts import GREY, ORANGE, Axis, Chart, Plot, Point, around
-from confide.report.words import Record, absence, estimate
+from confide.report.facts import Record
+from confide.report.words import absence, estimate
 from confide.study import Head
 
 _FEWEST_POINTS = 3

@@ -1,15 +1,8 @@
 """The study's methods, as a paragraph for a paper."""
 
-from confide.report.words import (
-    Record,
-    budget,
-    chosen_how,
-    defined_outcomes,
-    listed,
-    marked_sites,
-    plain,
-    validation_by,
-)
+from confide.learning.report.summary import validation_by
+from confide.report.facts import Record
+from confide.report.words import budget, defined_outcomes, listed, marked_sites
 from confide.study import Study
 from confide.wording import counted
 
@@ -38,7 +31,8 @@ _METHODS = {
 _BALANCING = {"weights": "class weights", "oversample": "oversampling", "smote": "SMOTE"}
 
 
-def methods_paragraph(study: Study, metrics: Record) -> str:
+def methods_paragraph(study: Study, metrics: Record, verb: str, fitting: str) -> str:
+    """`verb` says what the study did with the model, and `fitting` how it was fitted."""
     model = _MODELS.get(study.model.kind, f"a {study.model.kind} model")
     if study.model.kind == "birnn":
         cell, sharing = (study.model.cell or "gru").upper(), study.model.sharing or "hard"
@@ -47,16 +41,13 @@ def methods_paragraph(study: Study, metrics: Record) -> str:
         model += f" (hidden layers of {listed(study.model.hidden)} units)"
     outcomes = defined_outcomes(study)
     sites = marked_sites(metrics)
-    verb = "developed" if "rounds" in metrics else "externally validated"
     sentences = [
         f"With Confide we {verb} {model} that predicts {outcomes} from "
         f"{counted(len(study.feature_columns), 'predictor')}, across {sites} and without pooling their records.",
         *_sampling(study),
         "Records with no outcome were excluded. Numbers were clipped to ranges declared beforehand, and a missing "
         "value was replaced by the training mean, with an indicator; a missing category was coded as no level.",
-        _development(study, metrics)
-        if "rounds" in metrics
-        else "The model was neither refitted nor recalibrated.",
+        fitting,
         _protection(study),
     ]
     if minutes := study.actigraphy:
@@ -67,12 +58,6 @@ def methods_paragraph(study: Study, metrics: Record) -> str:
             1,
             "A record was one day of a patient's actigraphy, with missing minutes filled from their other days."
             + made_up * bool(minutes.augment),
-        )
-    if search := metrics.get("search"):
-        how = chosen_how(search)
-        sentences.insert(
-            -1,
-            f"It ({plain(search['winner'])}) was chosen from {len(search['candidates'])} candidates {how}.",
         )
     if folds := metrics.get("cross_validation"):
         sentences.append(
@@ -102,7 +87,7 @@ def _sampling(study: Study) -> list[str]:
     ]
 
 
-def _development(study: Study, metrics: Record) -> str:
+def development(study: Study, metrics: Record) -> str:
     settings = study.preprocessing
     steps = ["standardised"]
     steps += [f"reduced to {settings.pca} principal components shared by all sites"] * bool(settings.pca)

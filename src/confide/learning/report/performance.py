@@ -4,18 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from confide.learning.report import curves
+from confide.learning.report.summary import finding, head_records
 from confide.report.blocks import Block, Figure, Figures, Section, Table, Text
 from confide.report.charts import BLUE, INK, Estimate, around, forest
-from confide.report.words import (
-    SWAMPED,
-    Record,
-    absence,
-    estimate,
-    finding,
-    head_records,
-    head_title,
-    plain,
-)
+from confide.report.facts import Record
+from confide.report.words import SWAMPED, absence, estimate, head_title, plain
 from confide.study import Head, Study
 
 _BINARY = {

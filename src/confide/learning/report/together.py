@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from confide.learning.report.summary import mean_finding
 from confide.report.blocks import Section, Table, Text
-from confide.report.words import Record, estimate, listed, mean_finding
+from confide.report.facts import Record
+from confide.report.words import estimate, listed
 from confide.study import Study
 
 

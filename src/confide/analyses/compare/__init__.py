@@ -1,0 +1,1 @@
+"""task = "compare": several models under one budget, of which the best is tested."""

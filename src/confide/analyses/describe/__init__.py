@@ -1,0 +1,1 @@
+"""task = "describe": a baseline table."""

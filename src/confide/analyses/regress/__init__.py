@@ -1,0 +1,1 @@
+"""task = "regress": linear and logistic regression, with standard errors."""

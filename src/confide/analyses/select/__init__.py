@@ -1,0 +1,1 @@
+"""task = "select": choosing a few features from very many candidate codes."""

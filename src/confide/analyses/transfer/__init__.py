@@ -1,0 +1,1 @@
+"""task = "transfer": training that starts at another study's model."""

@@ -1,0 +1,143 @@
+"""The account of a prediction model, which each analysis that has one adds to."""
+
+from collections.abc import Sequence
+from typing import NotRequired
+
+from confide.learning.report import curves, summary
+from confide.learning.report.comparisons import yardsticks
+from confide.learning.report.methods import development, forest_sentence, methods_paragraph
+from confide.learning.report.performance import outcome_sections, undrawn
+from confide.learning.report.together import together_sections
+from confide.report import words
+from confide.report.blocks import Account, Block, Figure, Figures, Section, Text
+from confide.report.charts import flow
+from confide.report.facts import Facts, Record
+from confide.report.page import site_blocks
+from confide.study import Study
+from confide.wording import counted
+
+_PARTS = {"train": "Training", "validation": "Validation", "test": "Test"}
+
+
+class Tested(Facts):
+    """`participants` has the counts of each part, and `outcomes` the figures of each outcome."""
+
+    participants: dict[str, Record]
+    outcomes: dict[str, Record]
+    mean: NotRequired[Record]
+    patterns: NotRequired[Record]
+
+
+class Trained(Tested):
+    rounds: list[Record]
+    best_round: NotRequired[int]
+    forest: NotRequired[Record]
+    cross_validation: NotRequired[Record]
+
+
+def trained_account(
+    study: Study,
+    found: Trained,
+    *,
+    origin: Sequence[Block] = (),
+    sections: Sequence[Section] = (),
+    about: str = "",
+    method: str = "",
+) -> Account:
+    """For a model that this study fitted. `about` and `method` add a sentence to the summary and the methods."""
+    counts = {
+        part: words.patients_or_few(study, count["patients"]) for part, count in found["participants"].items()
+    }
+    tested = f"was tested on {counts['test']} whom it had not seen" if "test" in counts else "was not tested"
+    if folds := found.get("cross_validation"):
+        tested = (
+            f"was tested by {summary.validation_by(folds)}: each was scored by a model that had not seen them"
+        )
+    done = f"{about} It learned from {counts['train']} at {words.sites(found)}, and {tested}.".strip()
+    paragraph = methods_paragraph(study, found, "developed", f"{development(study, found)} {method}".strip())
+    training = Section("Training", [_training(study, found)])
+    kind = "Development and validation"
+    return model_account(study, found, kind, done, paragraph, origin, sections, after=[training])
+
+
+def model_account(
+    study: Study,
+    found: Tested,
+    kind: str,
+    done: str,
+    methods: str,
+    origin: Sequence[Block],
+    sections: Sequence[Section] = (),
+    after: Sequence[Section] = (),
+) -> Account:
+    """`origin` says where the model came from. `sections` go before a simulation's comparison, and `after` after."""
+    features = counted(len(study.feature_columns), "feature")
+    counts = "the sampling of patients" + ("" if study.privacy.exact else " and the privacy noise")
+    return Account(
+        f"The model predicts {words.defined_outcomes(study)} from {features}. {done}",
+        list(summary.findings(study, found)),
+        kind=f"{kind} of a prediction model",
+        sections=[
+            Section("Participants", [_participants(study, found), *site_blocks(found), *origin]),
+            *outcome_sections(study, found),
+            *together_sections(study, found),
+            *sections,
+            *([yardsticks(study, found["comparison"])] if "comparison" in found else ()),
+            *after,
+        ],
+        methods=[Text(methods, "paste")],
+        by_site=study.reports_sites,
+        has_model=True,
+        caution=f"Every interval is a 95% interval that counts {counts}. ",
+    )
+
+
+def _participants(study: Study, metrics: Record) -> Block:
+    parts = {
+        title: metrics["participants"][name]
+        for name, title in _PARTS.items()
+        if name in metrics["participants"]
+    }
+
+    def count(counts: list[Record], *names: str) -> str:
+        numbers = [part[name] for part in counts for name in names]
+        total = sum(number or 0 for number in numbers)
+        if unknown := numbers.count(None):
+            return f"n = {total + unknown:,.0f} to {total + unknown * (study.privacy.min_group - 1):,.0f}"
+        reach = 1.96 * (len(names) * sum(part["noise"] ** 2 for part in counts)) ** 0.5
+        return f"n = {total:,.0f}" + (f" ± {reach:,.0f}" if reach else "")
+
+    every = list(parts.values())
+    chart = flow(
+        (
+            f"Patients at {words.sites(metrics)}",
+            count(every, "patients", "without_outcome"),
+        ),
+        ("Excluded: no outcome recorded", count(every, "without_outcome")),
+        [(title, count([part], "patients")) for title, part in parts.items()],
+    )
+    noise = "" if study.privacy.exact else " The counts carry privacy noise, whose 95% range follows the ±."
+    return Figures([Figure("participants", f"Flow of participants.{noise}", chart)])
+
+
+def _training(study: Study, metrics: Record) -> Block:
+    if "forest" in metrics:
+        return Text(forest_sentence(study, metrics))
+    rounds, best = metrics["rounds"], metrics["best_round"]
+    if any(figures["loss"] is None for figures in rounds):
+        return Text(
+            f"There were no validation patients, or too few, so the last of {counted(len(rounds), 'round')} was kept."
+        )
+    band = "" if study.privacy.exact else " The band is the 95% range of the privacy noise."
+    rule = "lower" if study.privacy.exact else "lower by more than the noise could explain"
+    captions = {
+        "loss": f"Validation loss. Round {best:d}, in orange, was kept: the last, unless an earlier one is {rule}.",
+        "accuracy": f"Validation accuracy, at a threshold of 50%.{band}",
+    }
+    charts = {name: curves.by_round(rounds, best, name) for name in captions}
+    absent = {
+        name: f"{undrawn(study, f'Validation {name} by round')} Round {best:d} was kept." for name in captions
+    }
+    return Figures(
+        [Figure(name, (captions if chart else absent)[name], chart) for name, chart in charts.items()]
+    )

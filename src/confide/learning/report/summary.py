@@ -1,0 +1,70 @@
+"""How well a model works, in a sentence or two for each outcome."""
+
+from collections.abc import Iterator
+
+from confide.report.facts import Record
+from confide.report.words import UNDEFINED, absence, estimate, head_title, interval, number
+from confide.study import Head, Study
+
+
+def head_records(study: Study, metrics: Record) -> Iterator[tuple[Head, Record]]:
+    for head in study.heads:
+        outcome = metrics["outcomes"][head.outcome]
+        yield head, outcome["heads"][head.name] if "heads" in outcome else outcome
+
+
+def validation_by(folds: Record) -> str:
+    return (
+        "leaving one patient out" if folds["leave_one_out"] else f"{folds['folds']:d}-fold cross-validation"
+    )
+
+
+def findings(study: Study, metrics: Record) -> Iterator[str]:
+    """A sentence or two for each head. The first AUC is explained."""
+    explained = False
+    for head, record in head_records(study, metrics):
+        meaning = ""
+        if not (explained or absence(record, "auc")):
+            explained = True
+            meaning = (
+                " Of two patients, one with the outcome and one without, the model gives the first the higher "
+                f"risk {record['auc']:.0%} of the time; a coin would manage 50%."
+            )
+        yield f"{head_title(study, head)}: {finding(study, head, record)}{meaning}"
+    yield from mean_finding(study, metrics)
+
+
+def mean_finding(study: Study, metrics: Record) -> Iterator[str]:
+    if not absence(mean := metrics.get("mean", {}), "auc"):
+        head = study.heads[study.binary_heads[0]]
+        f1 = (
+            ""
+            if absence(mean, "f1")
+            else f", and the mean F1 {estimate(mean, 'f1', head)} at {mean['threshold']:.0%} risk"
+        )
+        yield f"Over the yes-or-no outcomes, the mean AUC is {estimate(mean, 'auc', head)}{f1}."
+
+
+def finding(study: Study, head: Head, record: Record) -> str:
+    name = "mae" if head.range else "auc"
+    if record.get("hidden"):
+        return (
+            f"No figure is shown, since it would describe fewer than {study.privacy.min_group} test patients: "
+            "all of them, those with or without the outcome, or those of one band. It takes more patients, a larger "
+            "test share or cross-validation."
+        )
+    if "patients" not in record:
+        return "No patients were set aside for testing, so how well it works is unknown."
+    if absence(record, name) == UNDEFINED:
+        return "All test patients had the same outcome, so how well it tells them apart is unknown."
+    if absence(record, name):
+        return (
+            "With so few test patients, the privacy noise hides how well it works. "
+            "It takes more patients, a larger test share or a larger ε."
+        )
+    value, ends = number(record[name], name, head), interval(record, name, head)
+    if head.range:
+        explained = "" if absence(record, "r2") else f" R² is {estimate(record, 'r2', head)}."
+        return f"Predictions are off by {value} points on average (95% interval {ends}).{explained}"
+    doubt = " It may be no better than chance." if record["auc_interval"][0] <= 0.5 else ""
+    return f"AUC {value} (95% interval {ends}).{doubt}"
