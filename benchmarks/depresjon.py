@@ -17,8 +17,8 @@ from measuring import example, header, say, show
 from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
 
 from confide.analyses import pipeline
-from confide.data.loading import load_records
 from confide.analyses.direct import directly
+from confide.data.loading import load_records
 from confide.federation.steps import drive
 from confide.kernel.patients.parts import split
 from confide.kernel.sealing.streams import digest

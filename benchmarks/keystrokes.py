@@ -15,8 +15,8 @@ import numpy as np
 from measuring import EXAMPLES, header, show
 from sklearn.metrics import roc_auc_score
 
-from confide.data.loading import load_records
 from confide.analyses.direct import fit_directly
+from confide.data.loading import load_records
 from confide.kernel.patients.parts import split
 from confide.kernel.patients.records import Records
 from confide.study import Study, load_study, parse_study

@@ -20,10 +20,10 @@ from measuring import header, show, spread, until
 from network import NHANES_STUDY, Rounds
 from sklearn.metrics import roc_auc_score
 
+from confide.analyses.direct import fit_directly
 from confide.api.loopback import Loopback
 from confide.api.skew import DEFAULT_STRENGTH, deal
 from confide.data.loading import load_records
-from confide.analyses.direct import fit_directly
 from confide.kernel.patients.parts import pooled, split
 from confide.kernel.patients.records import Records
 from confide.kernel.randomness import Randomness

@@ -25,8 +25,8 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
 import confide
-from confide.data.loading import load_records
 from confide.analyses.direct import fit_directly
+from confide.data.loading import load_records
 from confide.kernel.patients.parts import Part, split
 from confide.kernel.patients.stack import Stack
 from confide.kernel.query import Terms

@@ -18,8 +18,8 @@ from measuring import example, header, say, show, spread
 from sklearn.metrics import roc_auc_score
 
 import confide
-from confide.data.loading import load_records
 from confide.analyses.direct import fit_directly
+from confide.data.loading import load_records
 from confide.kernel.patients.parts import split
 from confide.kernel.patients.records import Records
 from confide.kernel.sealing.streams import digest

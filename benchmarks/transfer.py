@@ -20,10 +20,10 @@ from sklearn.preprocessing import StandardScaler
 
 import confide
 from confide.analyses import pipeline
+from confide.analyses.direct import directly
 from confide.analyses.result import Result
 from confide.data.encoding import Encoding
 from confide.data.loading import load_records
-from confide.analyses.direct import directly
 from confide.federation.steps import drive
 from confide.kernel.patients.parts import split
 from confide.kernel.patients.records import Records

@@ -20,6 +20,7 @@ from sklearn.preprocessing import StandardScaler
 
 from confide.analyses.vertical.columns import as_seen_by, columns_of, rows_by_person
 from confide.analyses.vertical.parcels import Outbox
+from confide.analyses.vertical.settings import Vertical
 from confide.analyses.vertical.steps import WITHHELD, People
 from confide.api.vertical import joint_logits, saved_parts
 from confide.data.encoding import Encoding
@@ -45,7 +46,10 @@ def everyone(study: Study, data: Path) -> Records:
 def watched_run(study: Study, shares: dict[str, Records], seed: int) -> tuple[Consortium, dict, People]:
     """Also what the partner read in the outcome site's second message."""
     consortium, replies = Consortium(study, list(shares), digest("seed", str(seed))), []
-    holder, (partner,) = consortium.sites[study.parties.outcome_site], study.parties.partners
+    holder, (partner,) = (
+        consortium.sites[study.settings(Vertical).outcome_site],
+        study.settings(Vertical).partners,
+    )
     handle = holder.handle
     holder.handle = lambda letter: replies.append(handle(letter)) or replies[-1]
     consortium.approve(shares)
@@ -56,7 +60,7 @@ def watched_run(study: Study, shares: dict[str, Records], seed: int) -> tuple[Co
 
 
 def measure(study: Study, records: Records, seed: int) -> list[float]:
-    shares = {site: columns_of(study, site, records) for site in study.parties.sites}
+    shares = {site: columns_of(study, site, records) for site in study.settings(Vertical).sites}
     consortium, metrics, people = watched_run(study, shares, seed)
     places = rows_by_person(records)
     rows = np.array([places[name] for name in people.names])

@@ -12,7 +12,7 @@ from support import cohorts
 from support.faults import CLAIM, FAULTS, TASK_TABLES, less_noise, method_study, task_study
 
 import confide
-from confide.analyses.pipeline import TASKS, schedule_of
+from confide.analyses.pipeline import schedule_of
 from confide.analyses.select.code_sums import CodeSums
 from confide.analyses.vertical import outcomes
 from confide.auditing import sums
@@ -22,6 +22,7 @@ from confide.kernel.query import Query
 from confide.kernel.response import MISSING
 from confide.learning.federating import METHODS
 from confide.parties.site import Site
+from confide.study.analysis import ANALYSES
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NO_TEST_PART = {"patient": "id", "split": [0.8, 0.2, 0]}
@@ -56,11 +57,11 @@ def test_those_studies_hold_every_task_and_every_query_that_has_an_epsilon():
 
     studies = [*map(task_study, TASK_TABLES), *map(method_study, METHODS)]
     asked = {phase.query for study in studies for phase in schedule_of(study).phases.values()}
-    ours = {kind for kind in kinds(Query) if kind.__module__.startswith("confide.queries.")}
+    ours = {kind for kind in kinds(Query) if kind.__module__.startswith("confide.")}
     left = {kind.__name__ for kind in ours - asked if not kind.__subclasses__()}
     exact_only = {"Crowd", "Groups", "FoldDigits", "Importance", "JointFit", "Trial"}
     assert left == exact_only
-    assert TASKS.keys() - TASK_TABLES.keys() == {"vertical_predict"}
+    assert ANALYSES.keys() - TASK_TABLES.keys() == {"vertical_predict"}
 
 
 @pytest.mark.parametrize(

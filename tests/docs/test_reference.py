@@ -11,13 +11,13 @@ import pytest
 from docs.pages import PAGES, ROOT, blocks, inline, spans, tokens
 
 import confide
-from confide.analyses.pipeline import TASKS
 from confide.cli import build_parser
 from confide.data.tables.mapping import MappingFile
 from confide.kernel.policy import Policy
 from confide.learning.federating import METHODS
 from confide.learning.networks import MODELS
 from confide.study import Study
+from confide.study.analysis import ANALYSES
 from confide.study.instruments import INSTRUMENTS
 from confide.study.kinds import KINDS
 from confide.study.section import Section
@@ -90,7 +90,7 @@ def test_every_toml_block_is_part_of_a_valid_study_or_mapping(fragment):
     if "columns" in fragment:
         assert MappingFile.model_validate(fragment).columns
         return
-    implied = {"task": next(iter(fragment.keys() & TASKS), "train")}
+    implied = {"task": next(iter(fragment.keys() & ANALYSES), "train")}
     if "vertical" in fragment:
         held = [name for names in fragment["vertical"]["sites"].values() for name in names]
         implied["features"] = {name: {"range": [0, 1]} for name in held}
@@ -99,17 +99,19 @@ def test_every_toml_block_is_part_of_a_valid_study_or_mapping(fragment):
 
 def sections(of=Section):
     for section in of.__subclasses__():
-        if section.__module__.startswith("confide.study."):
+        if section.__module__.startswith("confide."):
             yield section
         yield from sections(section)
 
 
 def test_every_key_and_every_name_that_a_study_can_give_is_on_a_page():
+    for task in ANALYSES:
+        ANALYSES.load(task)
     tables = [*sections(), MappingFile, Policy]
     keys = {field.validation_alias or key for table in tables for key, field in table.model_fields.items()}
     code = [text for page in PAGES for text in (*spans(page), *(block.text for block in blocks(page)))]
     assert Study in tables
-    assert {*keys, *MODELS, *METHODS, *TASKS, *KINDS, *INSTRUMENTS} - set(
+    assert {*keys, *MODELS, *METHODS, *ANALYSES, *KINDS, *INSTRUMENTS} - set(
         re.findall(r"[\w-]+", " ".join(code))
     ) == set()
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from support import bounds, cohorts
 
 import confide
-from confide.analyses.describe.analysis import DESCRIBE
+from confide.analyses.describe.analysis import Describe
 from confide.analyses.describe.queries import GroupSums, Histograms
 from confide.analyses.describe.table import QUANTILES, hidden_columns, suppressed, with_all
 from confide.analyses.direct import directly
@@ -85,7 +85,7 @@ def test_noisy_ranges_cover_the_exact_figures():
     expected, covered = {name: figures_of(ill[name]) for name in ("age", "sleep")}, []
     for seed in range(100):
         plan, answer = directly(parts, seed)
-        found = drive(DESCRIBE.run(plan), answer).metrics["baseline"]["variables"]
+        found = drive(Describe().run(plan), answer).metrics["baseline"]["variables"]
         ends = [
             (found[name]["yes"][f"{key}_interval"], value)
             for name, figures in expected.items()

@@ -13,15 +13,16 @@ from hypothesis import given, settings
 from support import cohorts
 from support.bounds import SEEDS
 from support.cohorts import ANY_GROUP, EXACT, TWO_OUTCOMES, cohort, parts
+from support.reports import render
 
 import confide
 from confide.analyses import pipeline
-from confide.analyses.analysis import Task
 from confide.analyses.describe.queries import Histograms
+from confide.analyses.direct import directly, fit_directly
 from confide.analyses.result import Result
+from confide.analyses.train import Train
 from confide.data.encoding import Encoding
 from confide.errors import ConfideError
-from confide.analyses.direct import directly, fit_directly
 from confide.federation.disclosure import hidden, hidden_patterns, small, who_learns_what
 from confide.federation.steps import Ask, drive
 from confide.learning.evaluation.tally import Tally
@@ -29,7 +30,7 @@ from confide.learning.networks.forest import descend
 from confide.learning.preprocessing.moments import SecondMoment
 from confide.learning.preprocessing.preparation import prepare
 from confide.learning.preprocessing.transform import Transform
-from confide.report.rendering import render
+from confide.study.analysis import ANALYSES
 
 ALL_TRAIN = {"patient": "id", "split": [1, 0, 0]}
 FEATURES = cohorts.DOCUMENT["features"] | {"ward": {"levels": ["a", "b", "c", "rare"]}}
@@ -136,7 +137,7 @@ def test_no_task_shows_who_has_a_rare_level(name, saved):
 
 def test_every_task_is_tried():
     assert {study(**each).task for each in TASKS.values()} == {
-        name for name in pipeline.TASKS if "vertical" not in name
+        name for name in ANALYSES if "vertical" not in name
     }
 
 
@@ -389,7 +390,7 @@ def test_a_task_that_forgets_the_rule_is_stopped_and_its_small_counts_are_hidden
             )
         return Result(plan.study, None, {"rows": [{"patients": 3, "mean": 61.0}, {"patients": 30}]})
 
-    monkeypatch.setitem(pipeline.TASKS, "careless", Task(pipeline.TASKS["train"].phases, careless))
+    monkeypatch.setitem(ANALYSES, "careless", type("Careless", (Train,), {"run": staticmethod(careless)}))
     tables, asks = [changed(table, [0], ward="rare") for table in full_sites()], []
     with pytest.raises(ConfideError, match="only a few patients"):
         traced(study(task="careless", name="model", data=ALL_TRAIN), tables, asks=asks)

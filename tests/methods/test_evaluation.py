@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import scoring
 from support.bounds import SEEDS, hostile_predictor
+from support.reports import render
 
 from confide.federation.steps import Total, drive
 from confide.kernel.patients.parts import pooled
 from confide.learning.evaluation import evaluating
-from confide.report.rendering import render
 
 BINNED = {"auc": 1e-3, "average_precision": 2e-3, "calibration_slope": 5e-3}
 

@@ -9,10 +9,10 @@ from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
 import confide
+from confide.analyses.direct import directly, fit_directly
 from confide.analyses.pipeline import schedule_of
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.analyses.direct import directly, fit_directly
 from confide.federation.steps import drive
 from confide.learning import fitting
 from confide.learning.forests.nodes import NodeCounts

@@ -13,11 +13,11 @@ from support import bounds, cohorts
 
 import confide
 from confide.analyses import pipeline
+from confide.analyses.direct import directly
 from confide.analyses.regress.estimates import random_effects
 from confide.analyses.regress.queries import NewtonSums, ScoreSpread
 from confide.cli import main
 from confide.errors import ConfideError
-from confide.analyses.direct import directly
 from confide.federation.steps import drive
 from confide.kernel.patients.parts import Part
 
@@ -152,7 +152,7 @@ def test_noisy_intervals_cover_the_truth(outcome, epsilon, patients, visits):
     for seed in range(150):
         sites, truths = zip(*(planted(private, random, patients, visits) for _ in range(3)), strict=True)
         plan, answer = directly(sites, seed)
-        found = drive(pipeline.task_of(private).run(plan), answer).metrics["regression"][outcome]
+        found = drive(pipeline.analysis_of(private).run(plan), answer).metrics["regression"][outcome]
         if "terms" in found:
             pairs = zip(found["terms"].values(), truths[0], strict=True)
             distances.append([(term["estimate"] - true) / term["standard_error"] for term, true in pairs])

@@ -10,10 +10,10 @@ from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef, roc_auc
 
 import confide
 from confide.analyses import pipeline
+from confide.analyses.direct import directly, fit_directly
 from confide.analyses.pipeline import privacy_figures, schedule_of
 from confide.cli import main
 from confide.errors import ConfideError
-from confide.analyses.direct import directly, fit_directly
 from confide.federation.steps import drive
 from confide.learning.evaluation.tally import Tally
 from tests.support.bounds import hostile_part, hostile_predictor

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import cohorts
 
-from confide.data.encoding import Encoding
 from confide.analyses.direct import directly
+from confide.data.encoding import Encoding
 from confide.federation.steps import drive
 from confide.learning.federating.relevance import Relevance
 from confide.learning.federating.start import starting_point

@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 from support import cohorts
 
 import confide
-from confide.data.loading import load_records
 from confide.analyses.direct import directly, fit_directly
+from confide.data.loading import load_records
 from confide.federation.steps import Total, drive
 from confide.kernel.patients.parts import PARTS, pooled, split
 from confide.learning.federating.rounds import Rounds

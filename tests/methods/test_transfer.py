@@ -9,12 +9,12 @@ from sklearn.metrics import roc_auc_score
 from support import cohorts
 
 import confide
+from confide.analyses.direct import fit_directly
 from confide.analyses.result import Result
 from confide.analyses.transfer.inheritance import Inheritance
 from confide.data.encoding import Encoding
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.analyses.direct import fit_directly
 from confide.learning.networks.building import build, trainable
 from confide.learning.preprocessing.transform import Transform
 

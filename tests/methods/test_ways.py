@@ -13,9 +13,9 @@ from support import cohorts
 from support.bounds import SEEDS
 
 import confide
+from confide.analyses.direct import directly, fit_directly
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.analyses.direct import directly, fit_directly
 from confide.federation.steps import Total, drive
 from confide.kernel.randomness import Randomness
 from confide.learning.federating import METHODS, fedadam, method_of

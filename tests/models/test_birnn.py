@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 from support.bounds import SEEDS, hostile_part, hostile_predictor, moved
 
 import confide
+from confide.analyses.direct import fit_directly
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.analyses.direct import fit_directly
 from confide.kernel.clipping.engine import Engine
 from confide.kernel.patients.parts import split
 from confide.learning.evaluation.agreement import Patterns

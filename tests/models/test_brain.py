@@ -11,9 +11,9 @@ from support import bounds, brains, cohorts
 from torch.nn import functional
 
 import confide
+from confide.analyses.direct import fit_directly
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.analyses.direct import fit_directly
 from confide.kernel.clipping.engine import Batch, Engine
 from confide.kernel.patients.parts import split
 from confide.learning.federating.gradient import Gradient

@@ -9,8 +9,8 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 from support import bounds, cohorts
 
-from confide.analyses.result import Result
 from confide.analyses.direct import fit_directly
+from confide.analyses.result import Result
 from confide.kernel.clipping.blocks import Forward
 from confide.kernel.randomness import Randomness
 from confide.learning.federating.gradient import Gradient

@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 from support import bounds, cohorts, sensors
 
 import confide
+from confide.analyses.direct import fit_directly
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.analyses.direct import fit_directly
 from confide.kernel.patients.parts import split
 from confide.kernel.randomness import Randomness
 from confide.learning.federating.gradient import Gradient

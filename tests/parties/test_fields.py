@@ -12,7 +12,8 @@ from support import neighbours
 from support.lies import lies, unwalked, values_in
 from support.neighbours import PAIRS, honest_ask, study_named
 
-import confide.analyses.vertical
+import confide.kernel.greeting
+import confide.kernel.messages
 from confide.analyses.pipeline import schedule_of
 from confide.analyses.result import Result
 from confide.kernel.greeting import Greeting
@@ -207,7 +208,9 @@ def test_every_field_of_every_message_is_walked():
         a_delivery()[1],
     )
     # Those of a vertical study are walked beside its other tests.
-    kinds = values_in(confide.parties) - values_in(confide.analyses.vertical)
+    kinds = (
+        values_in(confide.parties) | values_in(confide.kernel.messages) | values_in(confide.kernel.greeting)
+    )
     assert unwalked([kind for kind in kinds if kind.__name__ not in NOT_READ_BY_A_SITE], examples) == []
 
 

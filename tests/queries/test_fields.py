@@ -3,13 +3,15 @@
 import inspect
 import warnings
 
-import confide.queries
 import numpy as np
 import pytest
 from support import neighbours
 from support.lies import lies, unwalked, values_in
 from support.neighbours import PAIRS, honest_ask, parts_of, study_named
 
+import confide.analyses
+import confide.federation
+import confide.learning
 from confide.analyses.pipeline import schedule_of
 from confide.kernel.query import Query, Terms
 from confide.kernel.randomness import Randomness
@@ -18,7 +20,8 @@ from confide.values import Floats
 
 QUERIES = {
     kind.__name__: kind
-    for kind in values_in(confide.queries)
+    for package in (confide.analyses, confide.federation, confide.learning)
+    for kind in values_in(package)
     if issubclass(kind, Query) and not inspect.isabstract(kind)
 }
 CASES = [(study, QUERIES[name]) for study, names in neighbours.ASKED.items() for name in names.split()]

@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 from playwright.sync_api import sync_playwright
 from support import cohorts
+from support.reports import render
 
 import confide
 from confide.cli.summary import show_result
-from confide.report.rendering import render
 
 SCRIPT = "<script>document.title='run'</script>"
 IMAGE = '</text></svg><img src="x.png">'

@@ -10,10 +10,10 @@ from sklearn.metrics import roc_auc_score
 from support import bounds, voices
 
 import confide
+from confide.analyses.direct import fit_directly
 from confide.data.loading import load_records
 from confide.data.speech.audio import read_audio
 from confide.errors import ConfideError
-from confide.analyses.direct import fit_directly
 from confide.kernel.patients.parts import split
 from confide.learning.federating.gradient import Gradient
 from confide.learning.preprocessing.balance import Balance

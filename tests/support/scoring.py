@@ -8,8 +8,8 @@ from scipy.special import expit, logit
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from confide.data.encoding import Encoding
 from confide.analyses.direct import directly
+from confide.data.encoding import Encoding
 from confide.federation.steps import drive
 from confide.kernel.patients.parts import PARTS, Part
 from confide.learning.evaluation import evaluating

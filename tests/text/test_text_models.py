@@ -12,9 +12,9 @@ from support import bounds, cohorts, texts
 from torch import nn
 
 import confide
+from confide.analyses.direct import fit_directly
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.analyses.direct import fit_directly
 from confide.kernel.clipping.engine import Batch, Engine
 from confide.kernel.patients.stack import Stack
 from confide.learning.federating.gradient import Gradient

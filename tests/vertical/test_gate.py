@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from parties.world import HandWritten, Killed
+from support.reports import render
 from vertical.linked import NAME, Linked, document, joined, tables
 
 from confide.analyses.vertical import matching
@@ -18,7 +19,6 @@ from confide.errors import ConfideError, RunError
 from confide.kernel.ledger import Ledger
 from confide.kernel.patients.records import Records
 from confide.network.local import Consortium
-from confide.report.rendering import render
 from confide.study import parse_study
 
 ONCE = {"ash": {"blind": 1, "people": 1, "report": 1}, "birch": {"answer": 1, "scores": 1}}

@@ -47,7 +47,8 @@ class Validate(Analysis[Validated]):
 
     def account(self, study: Study, findings: Validated) -> Account:
         source, tested = findings["validated_model"], findings["participants"]["test"]["patients"]
-        done = f"It was trained earlier, and is tested here on {words.patients_or_few(study, tested)} at {words.sites(findings)}."
+        patients = words.patients_or_few(study, tested)
+        done = f"It was trained earlier, and is tested here on {patients} at {words.sites(findings)}."
         methods = methods_paragraph(
             study, findings, "externally validated", "The model was neither refitted nor recalibrated."
         )

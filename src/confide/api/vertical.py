@@ -32,7 +32,8 @@ def records_by_site(study: Study, sites: "Sites | Records", watcher: Watcher) ->
         given = dict.fromkeys(map(str.casefold, study.settings(Vertical).sites), *given.values())
     for name in given.keys() - set(map(str.casefold, study.settings(Vertical).sites)):
         raise ConfideError(
-            f"`{study.name}` has no site `{name}`. Name each DATA after its site. {nearest(name, study.settings(Vertical).sites)}"
+            f"`{study.name}` has no site `{name}`. Name each DATA after its site. "
+            f"{nearest(name, study.settings(Vertical).sites)}"
         )
     records = {}
     for site in study.settings(Vertical).sites:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from confide.analyses.pipeline import schedule_of
 from confide.kernel import greeting
 from confide.kernel.ledger import Approval, Ledger
 from confide.kernel.ledger.history import plain_spending
@@ -14,7 +13,7 @@ from confide.kernel.patients.records import Records
 from confide.kernel.policy import Policy
 from confide.kernel.query import Query, Terms
 from confide.kernel.randomness import Randomness
-from confide.kernel.schedule import MAX_BATCHES, Phase
+from confide.kernel.schedule import MAX_BATCHES, Phase, Schedule
 from confide.kernel.sealing.ckks import Blocks
 from confide.kernel.sealing.identity import Identity, Roster
 from confide.kernel.sealing.streams import derive, digest
@@ -36,6 +35,7 @@ class Gate:
     vault: Vault
     split_key: bytes
     approval: int
+    schedule: Schedule
     session: Session
     random: Randomness | None
     _parts: dict[str, dict[PartName, Part]] = field(default_factory=dict, init=False, repr=False)
@@ -50,7 +50,7 @@ class Gate:
         request, identifier = parsed(Request, content), digest(content, self.roster.fingerprint)
         policy = self.vault.policy()
         phase, query = self._verify(request, policy)
-        terms = schedule_of(self.proposal.study).terms(
+        terms = self.schedule.terms(
             request.phase, sites=len(request.cohort), batches=request.batches, candidate=request.candidate
         )
 
@@ -122,10 +122,10 @@ class Gate:
         policy.check(self.proposal)
         if request.proposal != self.proposal.digest:
             raise Refusal("unknown run")
-        phase = schedule_of(study).phases.get(request.phase)
+        phase = self.schedule.phases.get(request.phase)
         if phase is None or not 1 <= request.batches <= MAX_BATCHES:
             raise Refusal("query")
-        if not schedule_of(study).allows(request.phase, request.fold, request.candidate):
+        if not self.schedule.allows(request.phase, request.fold, request.candidate):
             raise Refusal("query")
         if self.identity.name not in cohort or not cohort <= set(self.proposal.sites):
             raise Refusal("cohort")
@@ -152,7 +152,7 @@ class Gate:
     def _charge(
         self, approval: Approval, request: Request, identifier: bytes, terms: Terms, policy: Policy
     ) -> None:
-        schedule = schedule_of(self.proposal.study)
+        schedule = self.schedule
         phase = schedule.phases[request.phase]
         releases = self.ledger.releases(approval.id)
         releases[request.phase] += 1
@@ -170,7 +170,7 @@ class Gate:
             raise Refusal("altered")
         if approval.batches is None:
             study = self.proposal.study
-            spending = schedule_of(study).spending(batches) if policy.limits(study) else {}
+            spending = self.schedule.spending(batches) if policy.limits(study) else {}
             self.ledger.record("rate fixed", approval.id, batches=batches, reserved=plain_spending(spending))
             if spending:
                 policy.check_cap(self.ledger.history.commitments())

@@ -11,11 +11,10 @@ from dataclasses import fields
 
 from pydantic import Field
 
-from confide.analyses.pipeline import schedule_of
 from confide.kernel.ledger import Ledger
 from confide.kernel.messages import Proposal, Refusal
+from confide.kernel.schedule import Schedule
 from confide.kernel.sealing.streams import digest
-from confide.study import Study
 from confide.values import Value
 
 # Each site returns the receipts of this many others, which are the next in the order of their names.
@@ -31,25 +30,24 @@ class Greeting(Value):
     returned: dict[str, tuple[bytes, ...]]
 
 
-def schedule_digest(study: Study) -> str:
+def schedule_digest(schedule: Schedule) -> str:
     """Stands for the releases and the noise that this installation derives from the study."""
 
     def worded(value: object) -> str:
         return f"{value:.9g}" if isinstance(value, float) else getattr(value, "__name__", str(value))
 
-    schedule = schedule_of(study)
     words = [worded(schedule.noise), worded(schedule.spares)]
     for name, phase in schedule.phases.items():
         words += [name, *(worded(getattr(phase, field.name)) for field in fields(phase))]
     return digest(*words).hex()
 
 
-def greet(ledger: Ledger, site: str, proposal: Proposal) -> bytes:
+def greet(ledger: Ledger, site: str, proposal: Proposal, schedule: Schedule) -> bytes:
     place = proposal.sites.index(site)
     others = proposal.sites[place + 1 :] + proposal.sites[:place]
     return Greeting(
         nonce=os.urandom(16),
-        schedule=schedule_digest(proposal.study),
+        schedule=schedule_digest(schedule),
         receipt=ledger.receipt(),
         returned={other: ledger.receipts_of(other) for other in others[:_SITES_VOUCHED_FOR]},
     ).to_bytes()

@@ -154,7 +154,7 @@ class Lead:
 
     def _check_schedules(self, greetings: Mapping[str, bytes]) -> None:
         """Say so before anything is spent. Otherwise the first total would fail its check."""
-        own = schedule_digest(self._proposal.study)
+        own = schedule_digest(self._schedule)
         for site, greeting in greetings.items():
             with suppress(ValueError):
                 if Greeting.from_bytes(greeting).schedule == own:

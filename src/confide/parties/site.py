@@ -121,7 +121,7 @@ class Site:
                     epsilon=str(study.privacy.epsilon),
                     delta=study.privacy.delta,
                     version=VERSION,
-                    schedule=schedule_digest(study),
+                    schedule=schedule_digest(schedule),
                     reserved=plain_spending(spending),
                     **details,
                 )
@@ -192,7 +192,7 @@ class Site:
             if approval.document != proposal.to_bytes() or (session and session.keys != keys):
                 raise Refusal("altered")
             if approval.state == "approved" and not session:
-                greeting = greet(self.ledger, self.identity.name, proposal)
+                greeting = greet(self.ledger, self.identity.name, proposal, schedule_of(proposal.study))
                 session = Session(roster=offer.roster, keys=keys, greeting=greeting, secret=os.urandom(32))
                 self.ledger.tie(approval.id, offer.run, session)
         if approval.state in ("pending", "approved"):
@@ -226,7 +226,10 @@ class Site:
     def _check_still_approved(self, approval: Approval) -> None:
         """The steward approved a schedule. If this installation derives another, the approval lapses."""
         approval.check_open()
-        if (approval.version, approval.schedule) != (VERSION, schedule_digest(approval.proposal.study)):
+        if (approval.version, approval.schedule) != (
+            VERSION,
+            schedule_digest(schedule_of(approval.proposal.study)),
+        ):
             self.close(approval.id, "lapsed", approved_under=approval.version)
             raise Refusal("lapsed")
 
@@ -248,6 +251,7 @@ class Site:
                 self.vault,
                 self.split_key,
                 approval.id,
+                schedule_of(approval.proposal.study),
                 session,
                 self.random,
             )

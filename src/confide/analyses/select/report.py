@@ -83,11 +83,12 @@ def _method(study: Study) -> str:
         "Each site fitted LightGBM. The signed roots of the codes' gains, summed over the sites, gave a shortlist, "
         "which one ridge logistic regression over all sites put in order."
     )
-    said += " Only codes found at every site were eligible." * study.settings(Selection).everywhere
+    selection = study.settings(Selection)
+    said += " Only codes found at every site were eligible." * selection.everywhere
     return said + (
-        f" Their number rose in steps of {study.settings(Selection).step}, until three in a row had raised the AUC on a "
+        f" Their number rose in steps of {selection.step}, until three in a row had raised the AUC on a "
         "held-out quarter of the patients by less than 2%."
-    ) * (not study.settings(Selection).keep)
+    ) * (not selection.keep)
 
 
 def _next_study(study: Study, codes: Sequence[int | str]) -> bytes:
