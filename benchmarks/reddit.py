@@ -27,6 +27,7 @@ from torch import Tensor, nn
 import confide
 from confide.analyses.direct import fit_directly
 from confide.data.loading import load_records
+from confide.data.text.settings import DEFAULT_ENCODER
 from confide.kernel.patients.parts import Part, split
 from confide.kernel.patients.stack import Stack
 from confide.kernel.query import Terms
@@ -34,7 +35,6 @@ from confide.kernel.randomness import Randomness
 from confide.learning.federating.gradient import Gradient
 from confide.learning.preprocessing.balance import Balance
 from confide.study import Study, parse_study
-from confide.study.text import DEFAULT_ENCODER
 
 MINI = "sentence-transformers/all-MiniLM-L6-v2"
 DOCUMENT = example("reddit")

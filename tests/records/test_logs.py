@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from support import cohorts
 
 from confide.data.arrays.motion import GRAVITY, resampled
+from confide.data.arrays.settings import SPECIAL_KEYS
 from confide.data.loading import load_records
 from confide.errors import ConfideError
-from confide.study.sensors import SPECIAL_KEYS
 
 TYPING = {"kind": "keys", "column": "log", "steps": 5, "fewest": 1}
 WRIST = {"kind": "motion", "column": "log", "seconds": 1, "rate": 10}

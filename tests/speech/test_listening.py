@@ -11,9 +11,9 @@ from transformers import WhisperFeatureExtractor
 
 from confide.data.loading import load_records
 from confide.data.speech.listening import Listener, listener_of
+from confide.data.speech.settings import Mfcc, Spectrogram, Speech
 from confide.data.speech.spectra import LogMel, Mfccs
 from confide.errors import ConfideError
-from confide.study.speech import Mfcc, Spectrogram, Speech
 
 KINDS = list(voices.FEATURES)
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import polars as pl
 
 from confide.data.sensing.daily import daily_table
+from confide.data.windows.settings import known_zone
 from confide.data.windows.synthetic import sensing_cohort
 from confide.errors import ConfideError
 from confide.files import write_whole
 from confide.learning.predictions import write_csv
 from confide.study.settings import MAX_SITES
-from confide.study.windows import known_zone
 
 MAX_PERSON_DAYS = 5_000_000
 _FILES = ("synthetic-days.csv", "synthetic-forms.csv")

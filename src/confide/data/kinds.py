@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from confide.data.arrays.code_sets import read_codes
 from confide.data.arrays.keys import read_keys
 from confide.data.arrays.motion import read_motion
 from confide.data.arrays.reading import EVERYONE, Reading
 from confide.data.brain.connectivity import read_connectivity
 from confide.data.brain.volumes import read_volumes
+from confide.data.codes.reading import read_codes
 from confide.data.speech.recordings import read_recordings
 from confide.data.tables.checking import Checker
 from confide.data.tables.mapping import Mapping

@@ -7,13 +7,13 @@ import polars as pl
 from scipy.special import expit
 from scipy.stats import norm
 
+from confide.data.codes.settings import CodeSet
 from confide.data.encoding import Encoding
+from confide.data.windows.settings import DAYS
 from confide.errors import ConfideError
 from confide.kernel.patients.records import Records
 from confide.kernel.patients.stack import Stack
 from confide.study import Study
-from confide.study.code_sets import CodeSet
-from confide.study.windows import DAYS
 
 DEFAULT_PREVALENCE = 0.15
 MAX_CELLS = 200_000_000

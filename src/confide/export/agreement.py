@@ -9,13 +9,13 @@ import onnx
 import onnxruntime
 
 from confide.data.encoding import divided
+from confide.data.speech.settings import RATE
 from confide.data.synthetic import DEFAULT_PREVALENCE, cells_in_a_row, synthetic_records
 from confide.export.inputs import feed_of
 from confide.export.sound import Sound, synthetic_sound
 from confide.learning.predictions import prediction_table
 from confide.learning.predictor import Predictor
 from confide.study import Study
-from confide.study.speech import RATE
 
 _MOST_ROWS, _MOST_CELLS = 2000, 4_000_000
 _MISSING_SHARE = 0.1

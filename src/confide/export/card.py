@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from confide.data.speech.settings import RATE, Recording
 from confide.export.agreement import Agreement
 from confide.export.inputs import input_names, missing_codes, takes_text
 from confide.report import words
@@ -10,7 +11,6 @@ from confide.report.blocks import Block, Page, Table, Text
 from confide.report.facts import Record
 from confide.study import Feature, Study
 from confide.study.arrays import Shapes
-from confide.study.speech import RATE, Recording
 
 _LIMITS = (
     "It has been judged only on the patients described above. Validate it before using it for other people, "

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
 from confide.data.speech.listening import LOUDNESS, Listener, listener_of
+from confide.data.speech.settings import RATE, Recording
 from confide.export.builder import Builder
 from confide.export.network import exported, with_int8_weights
 from confide.study import Study
-from confide.study.speech import RATE, Recording
 
 
 class Sound(NamedTuple):

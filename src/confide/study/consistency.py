@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from confide.data.actigraphy.settings import FOLDER
+from confide.data.codes.settings import CodeSet
+from confide.data.speech.settings import Recording
+from confide.data.windows.settings import Windows
 from confide.errors import ConfideError, nearest
-from confide.study.actigraphy import FOLDER
 from confide.study.analysis import rules_of
-from confide.study.code_sets import CodeSet
 from confide.study.documents import MAX_DOCUMENT_BYTES
 from confide.study.settings import LOCAL_ROUNDS
-from confide.study.speech import Recording
-from confide.study.windows import Windows
 
 if TYPE_CHECKING:
     from confide.study.schema import Study

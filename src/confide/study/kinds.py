@@ -4,13 +4,13 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SerializeAsAny
 
+from confide.data.arrays.settings import Keys, Motion
+from confide.data.brain.settings import Connectivity, Volume
+from confide.data.codes.settings import CodeSet
+from confide.data.speech.settings import Mfcc, Spectrogram, Speech
+from confide.data.text.settings import Text, Tokens, Words
 from confide.errors import nearest
 from confide.study.arrays import ArrayFeature
-from confide.study.brain import Connectivity, Volume
-from confide.study.code_sets import CodeSet
-from confide.study.sensors import Keys, Motion
-from confide.study.speech import Mfcc, Spectrogram, Speech
-from confide.study.text import Text, Tokens, Words
 
 # Each has a reader under the same name in `records.kinds.READERS`.
 KINDS: dict[str, type[ArrayFeature]] = {

@@ -16,11 +16,12 @@ from pydantic import (
     model_validator,
 )
 
-from confide.study.actigraphy import Actigraphy
+from confide.data.actigraphy.settings import Actigraphy
+from confide.data.clinical.settings import Cohort, StudyFeature, StudyOutcome, with_cohort_defaults
+from confide.data.codes.settings import CodeSet
+from confide.data.windows.settings import DAYS, SEQUENCE_MODELS, Windows
 from confide.study.analysis import Settings, rules_of, with_analysis
 from confide.study.arrays import Shapes
-from confide.study.code_sets import CodeSet
-from confide.study.cohort import Cohort, StudyFeature, StudyOutcome, with_cohort_defaults
 from confide.study.consistency import check_together
 from confide.study.features import MAX_FEATURES, Feature
 from confide.study.kinds import StudyArrayFeature, with_kind, without_kind
@@ -29,7 +30,6 @@ from confide.study.pretrained import Pretrained
 from confide.study.search import CrossValidation
 from confide.study.section import Name, Section
 from confide.study.settings import Data, Model, Preprocessing, Privacy, Report, Training
-from confide.study.windows import DAYS, SEQUENCE_MODELS, Windows
 
 MAX_ARRAY_FEATURES = 16
 S = TypeVar("S", bound=Settings)

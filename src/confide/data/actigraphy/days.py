@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from confide.study.actigraphy import DAY, DayFeature, Take
+from confide.data.actigraphy.settings import DAY, DayFeature, Take
 
 Array = NDArray[np.float64]
 # A synthetic minute is a reading from at most this many minutes away on the clock.

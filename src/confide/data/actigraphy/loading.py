@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from confide.data.actigraphy.days import filled, measured, synthetic
 from confide.data.actigraphy.minutes import Days, read_days
+from confide.data.actigraphy.settings import FOLDER, Actigraphy
 from confide.data.from_tables import checked, study_tables
 from confide.data.loaded import Loaded
 from confide.data.sources import Source, origin_of, path_of
@@ -25,7 +26,6 @@ from confide.data.tables.table import Column, Table, row_numbers
 from confide.errors import ConfideError
 from confide.files import is_hidden, stem_of
 from confide.study import Study
-from confide.study.actigraphy import FOLDER, Actigraphy
 from confide.wording import counted
 
 MAX_PEOPLE = 200_000

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from confide.data.actigraphy.settings import DAY, Actigraphy
 from confide.data.tables.cells import NumberStyle, numbers
 from confide.data.tables.checking import Checker
 from confide.data.tables.files import read_file
@@ -15,7 +16,6 @@ from confide.data.tables.problems import Problems
 from confide.data.tables.table import Column, Request
 from confide.data.times import GIVE_ZONE, moments_of
 from confide.errors import ConfideError
-from confide.study.actigraphy import DAY, Actigraphy
 from confide.study.codes import code_key
 
 _MOST_COUNTS = 1e9

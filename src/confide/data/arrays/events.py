@@ -10,13 +10,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from confide.data.arrays.reading import Reading
+from confide.data.arrays.settings import ACCELEROMETER, GYROSCOPE
 from confide.data.tables.cells import Floats, NumberStyle, numbers, readable
 from confide.data.tables.mapping import Mapping, Rule
 from confide.data.tables.problems import Problems
 from confide.data.tables.table import Column, Request, Table
 from confide.data.times import instants_of
 from confide.study.codes import fold
-from confide.study.sensors import ACCELEROMETER, GYROSCOPE
 
 # What loggers call a column, the best first. A key's `code` is its place, whatever the language.
 _SPELLINGS = {

@@ -3,7 +3,7 @@
 import re
 from math import nan
 
-from confide.study.sensors import SPECIAL_KEYS
+from confide.data.arrays.settings import SPECIAL_KEYS
 
 LETTER = -1
 # Each row of a US keyboard, plain and shifted, and how far it is indented, in keys.

@@ -11,10 +11,10 @@ from confide.data.arrays.events import Events, Layout
 from confide.data.arrays.logs import Logs
 from confide.data.arrays.motion import Sensors
 from confide.data.arrays.reading import Reading
+from confide.data.arrays.settings import ACCELEROMETER, SPECIAL_KEYS, Keys
 from confide.data.tables.cells import Floats
 from confide.data.tables.problems import shown
 from confide.errors import ConfideError
-from confide.study.sensors import ACCELEROMETER, SPECIAL_KEYS, Keys
 from confide.wording import counted
 
 _DOWN = ("", "down", "keydown", "key down", "key_down", "press", "pressed")

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from confide.data.arrays.events import Events, Layout
 from confide.data.arrays.logs import Logs
 from confide.data.arrays.reading import Reading
+from confide.data.arrays.settings import ACCELEROMETER, GYROSCOPE, Motion
 from confide.data.tables.cells import Floats
 from confide.errors import ConfideError
-from confide.study.sensors import ACCELEROMETER, GYROSCOPE, Motion
 from confide.wording import counted
 
 GRAVITY = 9.80665

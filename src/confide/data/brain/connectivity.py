@@ -10,9 +10,9 @@ from confide.data.arrays.files import read_files
 from confide.data.arrays.reading import Reading
 from confide.data.brain.scans import scan_finder
 from confide.data.brain.series import EXTENSIONS, LARGEST_FILE, time_series
+from confide.data.brain.settings import Connectivity
 from confide.data.tables.cells import Floats
 from confide.errors import ConfideError
-from confide.study.brain import Connectivity
 from confide.wording import counted
 
 FEWEST_TIME_POINTS = 10

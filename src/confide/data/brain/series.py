@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from confide.data.brain.scans import opened
+from confide.data.brain.settings import Connectivity
 from confide.data.tables.cells import NO_VALUE, UNKNOWN, Floats
 from confide.data.tables.decoding import as_utf8
 from confide.data.tables.problems import shown
 from confide.errors import ConfideError
-from confide.study.brain import Connectivity
 
 EXTENSIONS = (".tsv", ".csv", ".txt", ".1D")
 LARGEST_FILE = 50_000_000

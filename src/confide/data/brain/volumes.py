@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from confide.data.arrays.files import read_files
 from confide.data.arrays.reading import Reading
 from confide.data.brain.scans import opened, scan_finder
+from confide.data.brain.settings import Volume
 from confide.errors import ConfideError
 from confide.extras import needed
-from confide.study.brain import Volume
 
 Voxels = NDArray[np.float32]
 Affine = NDArray[np.float64]

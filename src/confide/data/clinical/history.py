@@ -5,9 +5,9 @@ from datetime import date
 
 import polars as pl
 
+from confide.data.clinical.settings import Cohort, Window
 from confide.errors import ConfideError
 from confide.study import Study
-from confide.study.cohort import Cohort, Window
 
 MAX_EVENTS = 50_000_000
 UNDATED = (date.min, date.max)

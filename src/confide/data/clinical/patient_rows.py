@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import polars as pl
 
 from confide.data.clinical.history import ENTRY, EXCLUDE, History
+from confide.data.clinical.settings import MAX_DAYS, PATIENT, ClinicalFeature, ClinicalOutcome, Cohort, Window
 from confide.data.clinical.units import in_unit
 from confide.errors import ConfideError
 from confide.study import Study
-from confide.study.cohort import MAX_DAYS, PATIENT, ClinicalFeature, ClinicalOutcome, Cohort, Window
 
 _INDEX, _VALUE = pl.col("index"), pl.col("value")
 # A record lies somewhere from the first to the second of these days after the index date.

@@ -9,8 +9,8 @@ import soundfile
 from numpy.typing import NDArray
 from scipy.signal import resample_poly
 
+from confide.data.speech.settings import RATE
 from confide.errors import ConfideError
-from confide.study.speech import RATE
 
 MAX_HOURS, MIN_SECONDS, MAX_CHANNELS = 4, 0.25, 16
 MIN_RATE, MAX_RATE = 4000, 768_000

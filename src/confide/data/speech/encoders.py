@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from confide.data.pretrained.resnet import FrozenBatchNorm, ResNet18
 from confide.data.pretrained.weights import WEIGHTS_FILE, folder_of, transformer
+from confide.data.speech.settings import FRAME, HOP, Encoded
 from confide.data.speech.spectra import LogMel
 from confide.errors import ConfideError
 from confide.extras import needed
-from confide.study.speech import FRAME, HOP, Encoded
 
 _BANDS = 64
 # They put the log power of speech, at the one loudness, in about the range of a normalised photograph.

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import nn
 
 from confide.data.speech.encoders import ImageEncoder, WhisperEncoder
+from confide.data.speech.settings import RATE, Mfcc, Recording, Spectrogram, Speech
 from confide.data.speech.spectra import Mfccs
-from confide.study.speech import RATE, Mfcc, Recording, Spectrogram, Speech
 
 # The root mean square to which every recording is brought, so that a microphone's gain counts for nothing.
 LOUDNESS = 0.1

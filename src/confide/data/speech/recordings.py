@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from confide.data.arrays.files import read_files
 from confide.data.arrays.reading import Reading
 from confide.data.pretrained.frozen import encodings
+from confide.data.speech.settings import Encoded, Recording
 from confide.extras import needed
-from confide.study.speech import Encoded, Recording
 
 MAX_BYTES = 8 * 2**30
 # Raise it with any change to what a recording's vector is, so that no cached one is used.

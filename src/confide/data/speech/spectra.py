@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from scipy.fft import dct
 from torch import Tensor, nn
 
-from confide.study.speech import COEFFICIENTS, FRAME, HOP, RATE
+from confide.data.speech.settings import COEFFICIENTS, FRAME, HOP, RATE
 
 _POINTS, _MFCC_FILTERS, _PRE_EMPHASIS = 512, 26, 0.97
 _FLOOR = 1e-10

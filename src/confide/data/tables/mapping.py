@@ -12,13 +12,13 @@ from pydantic import Field, StrictBool, StrictInt, field_validator
 from confide.data.tables.cells import readable
 from confide.data.tables.problems import Problems, nearest_column, shown
 from confide.data.tables.table import Column, Request, Table
+from confide.data.windows.settings import Zone
 from confide.errors import ConfideError, nearest
 from confide.files import stem_of
 from confide.study import Study
 from confide.study.codes import NEARLY_ZERO, code_key, distinct, fold
 from confide.study.documents import read_toml, validated
 from confide.study.section import Code, Codes, Name, Names, Number, Section
-from confide.study.windows import Zone
 
 FILE_NAME = "mapping.toml"
 # How like a name a key must be to count as a typing slip, from 0 to 1.

@@ -15,10 +15,10 @@ from confide.data.tables.identifiers import people_in
 from confide.data.tables.mapping import Mapping, Rule
 from confide.data.tables.problems import Problems, shown
 from confide.data.tables.table import Column, Request, Table
+from confide.data.text.settings import Notes, Written
 from confide.data.times import GIVE_ZONE, moments_of
 from confide.errors import ConfideError
 from confide.files import is_hidden
-from confide.study.text import Notes, Written
 from confide.wording import counted
 
 NOTES_FOLDER = "notes"

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from confide.data.arrays.reading import Reading
 from confide.data.text.passages import passages
 from confide.data.text.sentences import encoded, tokenizer_of
+from confide.data.text.settings import Text, Tokens, Words
 from confide.data.text.words import number_of, vectors_from, words_of
-from confide.study.text import Text, Tokens, Words
 from confide.wording import counted
 
 VECTORS_FOLDER = "vectors"

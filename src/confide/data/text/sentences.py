@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from confide.data.pretrained.frozen import encodings
 from confide.data.pretrained.weights import folder_of, transformer
+from confide.data.text.settings import Text
 from confide.errors import ConfideError
 from confide.extras import needed
 from confide.study.pretrained import Pretrained
-from confide.study.text import Text
 
 Vector = NDArray[np.float32]
 

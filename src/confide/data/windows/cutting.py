@@ -5,7 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from confide.data.windows.diary import KEY
-from confide.study.windows import Windows
+from confide.data.windows.settings import Windows
 
 
 def cut(

@@ -9,11 +9,11 @@ from confide.data.tables import limits
 from confide.data.tables.mapping import Mapping
 from confide.data.windows.cutting import cut
 from confide.data.windows.diary import KEY, Diary
+from confide.data.windows.settings import DAYS
 from confide.errors import ConfideError
 from confide.kernel.patients.records import Records
 from confide.kernel.patients.stack import Stack
 from confide.study import Study
-from confide.study.windows import DAYS
 from confide.wording import counted
 
 

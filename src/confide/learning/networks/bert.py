@@ -9,11 +9,11 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from confide.data.pretrained.weights import transformer
+from confide.data.text.settings import Tokens
 from confide.errors import ConfideError
 from confide.learning.networks.base import MAX_WEIGHTS
 from confide.learning.networks.tabular import Logistic
 from confide.study import Study
-from confide.study.text import Tokens
 
 ADAPTER_WIDTH = 8
 # Where each family keeps its layers.

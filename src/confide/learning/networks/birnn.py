@@ -5,6 +5,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
+from confide.data.windows.settings import Windows
 from confide.errors import ConfideError
 from confide.learning.networks.daily_scaling import daily_scaling
 from confide.learning.networks.dropout import dropped
@@ -12,7 +13,6 @@ from confide.learning.networks.recurrent import Recurrent
 from confide.learning.networks.tabular import Logistic
 from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
-from confide.study.windows import Windows
 
 DEFAULT_WIDTH = 8
 _ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}

@@ -9,13 +9,13 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from confide.data.text.settings import Words
 from confide.errors import ConfideError
 from confide.learning.networks.dropout import dropped
 from confide.learning.networks.pooled import PooledConvolution
 from confide.learning.networks.recurrent import Recurrent
 from confide.learning.networks.tabular import Logistic
 from confide.study import Study
-from confide.study.text import Words
 
 SPANS = (3, 4, 5)
 # Later sentences join the last of this many hyperedges.

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictInt, model_validator
 
+from confide.data.clinical.settings import DaysWindow, Window
 from confide.study.arrays import ArrayFeature, Shapes
-from confide.study.cohort import DaysWindow, Window
 from confide.study.section import ListedCode
 
 MAX_CANDIDATES = 200_000

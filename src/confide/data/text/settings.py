@@ -4,10 +4,10 @@ from typing import Annotated, ClassVar, NamedTuple, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
+from confide.data.windows.settings import Zone
 from confide.study.arrays import ArrayFeature, Shapes
 from confide.study.pretrained import ModelName, Pretrained, Revision
 from confide.study.section import Name, Names, Number, Section
-from confide.study.windows import Zone
 
 
 class Encoder(NamedTuple):

@@ -7,10 +7,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from confide.data.arrays.reading import Reading
+from confide.data.codes.settings import CodeSet
 from confide.data.tables.code_lists import spellings
 from confide.data.tables.problems import shown
 from confide.errors import ConfideError
-from confide.study.code_sets import CodeSet
 
 MAX_BYTES = 16_000_000_000
 

@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
+from confide.data.windows.settings import Zone
 from confide.study.features import MAX_FEATURES, Feature
 from confide.study.section import Codes, Name, Range, Section
-from confide.study.windows import Zone
 
 DAY = 1440
 # The column that holds the name of the folder in which a person's file lies.

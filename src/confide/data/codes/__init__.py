@@ -1,0 +1,1 @@
+"""Very many candidate codes, such as diagnoses or drugs, as one feature."""
