@@ -25,7 +25,7 @@ class Tested(Facts):
     participants: dict[str, Record]
     outcomes: dict[str, Record]
     mean: NotRequired[Record]
-    patterns: NotRequired[Record]
+    patterns: NotRequired[list[Record]]
 
 
 class Trained(Tested):
