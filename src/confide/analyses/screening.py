@@ -97,7 +97,7 @@ class Block:
         """Whether those who have this head's outcome, or those who lack it, may be a small group."""
         outcome = next(each for each in divisions_of(self.study) if each.name == head.outcome)
         few, ample = self.few[outcome.groups], self.ample[outcome.groups]
-        if head.range:
+        if not outcome.levels:
             return bool(np.delete(few, BLANK).any())
         first = self.study.heads.index(head) - self.study.places_of(head.outcome)[0] + 1
         return any(few[side].any() and not ample[side].any() for side in (slice(first), slice(first, -1)))

@@ -85,7 +85,7 @@ def _essentials(study: Study) -> dict[str, object]:
                 outcome.heads(name),
                 outcome.instrument,
                 outcome.scale,
-                set(outcome.positive),
+                set(outcome.codes[1]),
             )
             for name, outcome in study.outcomes.items()
         },

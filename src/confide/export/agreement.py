@@ -74,7 +74,7 @@ def agreement(
         column.name: np.abs(column.to_numpy() - values)
         for column, values in zip(expected, found, strict=True)
     }
-    moved = np.array([gaps[head.name] / np.ptp(head.range or (0, 1)) for head in study.heads])
-    bands = [gaps[name] > 0 for name, outcome in study.outcomes.items() if outcome.kind == "bands"]
+    moved = np.array([gaps[head.name] / head.width for head in study.heads])
+    bands = [gaps[name] > 0 for name, outcome in study.outcomes.items() if outcome.ordinal]
     other_band = float(np.any(bands, axis=0).mean()) if bands else None
     return Agreement(rows, float(moved.mean()), float(moved.max()), other_band)

@@ -95,17 +95,8 @@ def _levels(feature: Feature) -> list[object]:
 
 def _outputs(study: Study) -> Iterator[Sequence[str]]:
     for name, outcome in study.outcomes.items():
-        meaning = words.definition(study, name)
-        if outcome.kind == "bands":
-            yield name, "int64", f"The likeliest band, counted from 0: {meaning}"
-            for head in outcome.heads(name):
-                yield head.name, "float64", f"The probability that {words.head_title(study, head)}"
-        else:
-            yield (
-                name,
-                "float64",
-                f"The {'expected score' if outcome.kind == 'score' else 'probability'}: {meaning}",
-            )
+        for column, described in outcome.outputs(name, words.definition(study, name)).items():
+            yield column, *described
 
 
 def _example(study: Study, file: str, arrays: Shapes) -> str:

@@ -92,19 +92,12 @@ def _calibrated(add: Builder, predictor: Predictor, raw: str) -> str:
 def _predictions(add: Builder, study: Study, probabilities: str) -> None:
     """The columns of `prediction_table`, in its order."""
     for name, outcome in study.outcomes.items():
-        heads = {study.heads[place]: place for place in study.places_of(name)}
         reached: list[str] = []
-        for place in heads.values():
+        for place in study.places_of(name):
             reached.append(add("Min", add("Gather", probabilities, place, axis=1), *reached[-1:]))
-        if outcome.kind == "bands":
-            shares = [add("Sub", *pair) for pair in zip([1.0, *reached], [*reached, 0.0], strict=True)]  # type: ignore[arg-type]
-            stacked = add("Concat", *(add("Unsqueeze", share, [1]) for share in shares), axis=1)
-            add.output(name, TensorProto.INT64, add("ArgMax", stacked, axis=1, keepdims=0))
-        for head, value in zip(heads, reached, strict=True):
-            if head.range:
-                low, high = map(float, head.range)
-                value = add("Add", add("Mul", value, high - low), low)
-            add.output(head.name, TensorProto.DOUBLE, value)
+        outputs = outcome.outputs(name, "")
+        for column, value in outcome.exported(name, add, reached).items():
+            add.output(column, helper.np_dtype_to_tensor_dtype(np.dtype(outputs[column][0])), value)
 
 
 def _zero_for_nan(add: Builder, values: str) -> str:

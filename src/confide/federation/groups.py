@@ -44,10 +44,7 @@ class Division(NamedTuple):
 @lru_cache(maxsize=4)
 def divisions_of(study: Study) -> tuple[Division, ...]:
     """The outcomes, then the features. Group 0 is everyone."""
-    listed = [
-        (name, 0 if outcome.kind == "score" else len(study.places_of(name)) + 1, True)
-        for name, outcome in study.outcomes.items()
-    ]
+    listed = [(name, len(outcome.levels), True) for name, outcome in study.outcomes.items()]
     listed += [(name, len(feature.levels), False) for name, feature in study.features.items()]
     divisions: list[Division] = []
     for name, levels, outcome in (*listed, *((name, 0, False) for name in study.vectors)):

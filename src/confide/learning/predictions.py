@@ -14,20 +14,11 @@ from confide.study import Study
 def prediction_table(
     study: Study, patients: pl.Series | None, probabilities: NDArray[np.float64]
 ) -> pl.DataFrame:
-    """A yes-or-no outcome gets its probability, and a score its expected value.
-
-    Bands get the likeliest band, counted from 0, and then the probability of reaching each.
-    """
+    """The patient, and then the columns that each outcome's type gives."""
     columns = [] if patients is None else [patients.alias(study.data.patient or "")]
     for name, outcome in study.outcomes.items():
-        heads = {study.heads[at]: probabilities[:, at] for at in study.places_of(name)}
-        if outcome.kind == "bands":
-            columns.append(
-                pl.Series(name, np.diff(list(heads.values()), axis=0, prepend=1, append=0).argmin(axis=0))
-            )
-        for head, p in heads.items():
-            low, high = head.range or (0, 1)
-            columns.append(pl.Series(head.name, low + (high - low) * p))
+        predicted = outcome.predictions(name, probabilities[:, study.places_of(name)])
+        columns += [pl.Series(column, values) for column, values in predicted.items()]
     return pl.DataFrame(columns)
 
 

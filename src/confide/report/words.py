@@ -77,29 +77,14 @@ def estimate(record: Record, name: str, head: Head) -> str:
     return absence(record, name) or f"{number(record[name], name, head)} ({interval(record, name, head)})"
 
 
-def head_title(study: Study, head: Head) -> str:
-    return (
-        f"{head.outcome} ≥ {head.cutoff:g}" if study.outcomes[head.outcome].kind == "bands" else head.outcome
-    )
-
-
 def definition(study: Study, name: str) -> str:
     outcome = study.outcomes[name]
-    heads = outcome.heads(name)
     source = f"“{outcome.column[0]}”" if outcome.column else name
     if form := outcome.instrument:
         letters = form.rstrip("0123456789")
         title = _INSTRUMENTS.get(form, f"{letters.upper()}-{form.removeprefix(letters)}")
         source = " ".join(filter(None, (title, outcome.scale, "score")))
-    if scale := heads[0].range:
-        return f"{source}, from {scale[0]:g} to {scale[1]:g}"
-    if outcome.kind == "bands":
-        return f"{source}, in bands that begin at {listed(f'{head.cutoff:g}' for head in heads)}"
-    if study.cohort and not outcome.column:
-        return "recorded in the window after the index date"
-    if heads[0].cutoff is None:
-        return f"{source} is {' or '.join(map(str, outcome.positive))}"
-    return f"{source} of {heads[0].cutoff:g} or more"
+    return outcome.definition(source)
 
 
 def defined_outcomes(study: Study) -> str:

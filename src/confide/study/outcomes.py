@@ -1,45 +1,131 @@
-"""What a study predicts."""
+"""What a study predicts, and what a type of outcome provides. The types are in `outcomes/`."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, StrictBool, StrictInt, model_validator
+from numpy.typing import NDArray
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    StrictBool,
+    StrictInt,
+    model_serializer,
+    model_validator,
+)
 
 from confide.errors import nearest
-from confide.study.codes import code_key, distinct
+from confide.registry import Registry
+from confide.study.codes import code_key
 from confide.study.instruments import INSTRUMENTS, Scale
-from confide.study.section import Codes, Name, Names, Number, Range, Section
+from confide.study.section import Codes, Name, Names, Section
+from confide.values import Matrix, Vector
 
 
 @dataclass(frozen=True)
-class Head:
-    """One output of a model, whose target always lies in [0, 1].
+class Head(ABC):
+    """One output of a model. Its target lies in [0, 1], so one loss and one bound serve every type of outcome.
 
-    A yes-or-no outcome has one head. Ordered bands have one for each "at or above". A score has one,
-    whose target is the score's place in its `range`.
+    A head with a `range` stands for a number in that range. Any other stands for a probability.
     """
 
     outcome: str
     name: str
+    title: str
     cutoff: float | None = None
     range: tuple[float, float] | None = None
 
+    # The regression that suits it, and what its prediction is called.
+    family: ClassVar[Literal["logistic", "linear"]]
+    noun: ClassVar[str]
+    # The title and the meaning of each figure in the report's table.
+    measures: ClassVar[dict[str, tuple[str, str]]]
+    # Of those: the one that leads, the one by which candidates are ranked, and the one of its errors.
+    headline: ClassVar[str]
+    skill: ClassVar[str]
+    error: ClassVar[str]
+    # The further columns of a table by subgroup or site, and what the methods paragraph says was assessed.
+    by_group: ClassVar[dict[str, str]]
+    assessed: ClassVar[tuple[str, ...]]
+
+    @property
+    def low(self) -> float:
+        """A target t stands for `low + width * t` in the outcome's own units."""
+        return float(self.range[0]) if self.range else 0.0
+
+    @property
+    def width(self) -> float:
+        return float(self.range[1]) - self.low if self.range else 1.0
+
+    def titled(self, measure: str) -> tuple[str, str]:
+        return measure, self.measures[measure][0]
+
+    @abstractmethod
+    def targets(self, values: Vector) -> Vector:
+        """Each row's target, from its value in the site's file. NaN means unobserved in both."""
+
+    @abstractmethod
+    def synthetic(self, severity: Vector, share: float) -> Vector:
+        """Targets for synthetic patients of this standard normal severity, of whom `share` are cases."""
+
 
 class Outcome(Section):
-    kind: Literal["binary", "bands", "score"] = "binary"
+    """Where an outcome is read from. Each type adds its own keys."""
+
+    kind: Name = "binary"
     instrument: Name | None = None
     items: tuple[Name, ...] = Field(default=(), fail_fast=True)
     scale: Name | None = None
     first_code: StrictInt = 0
     column: Names = ()
-    positive: Codes = ()
-    negative: Codes = ()
-    cutoff: Number | None = None
-    bands: tuple[Number, ...] = Field(default=(), max_length=20)
-    range: Range | None = None
     missing: Codes = ()
     optional: StrictBool = False
+
+    # Whether it is one yes or no, and whether its heads are the rising steps of one scale.
+    yes_or_no: ClassVar[bool] = False
+    ordinal: ClassVar[bool] = False
+
+    @abstractmethod
+    def heads(self, name: str) -> tuple[Head, ...]: ...
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise ValueError, with the mend, for keys that contradict each other."""
+
+    @abstractmethod
+    def definition(self, source: str) -> str:
+        """The outcome in words, given the name of the column or the instrument that it comes from."""
+
+    @abstractmethod
+    def counts(self, targets: Matrix) -> dict[str, Any]:
+        """What `check` shows a steward of the rows in which it was observed."""
+
+    @abstractmethod
+    def outputs(self, name: str, definition: str) -> dict[str, tuple[str, str]]:
+        """The NumPy type and the meaning of each column of `predictions`."""
+
+    def predictions(self, name: str, predicted: Matrix) -> dict[str, NDArray[Any]]:
+        """The columns of `predict`, from the model's output for each of its heads."""
+        heads = zip(self.heads(name), predicted.T, strict=True)
+        return {head.name: head.low + head.width * values for head, values in heads}
+
+    def exported(self, name: str, add: Callable[..., str], predicted: Sequence[str]) -> dict[str, str]:
+        """`predictions` in an ONNX graph, to which `add(operator, *inputs, **attributes)` adds a node."""
+        return {
+            head.name: add("Add", add("Mul", values, head.width), head.low) if head.range else values
+            for head, values in zip(self.heads(name), predicted, strict=True)
+        }
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """The groups into which it divides patients, if it does. The sum of a row's targets numbers its group."""
+        return ()
+
+    @property
+    def codes(self) -> tuple[Codes, Codes]:
+        """The codes that mean no and those that mean yes, if its column holds codes and not numbers."""
+        return (), ()
 
     @property
     def key(self) -> Scale | None:
@@ -51,21 +137,19 @@ class Outcome(Section):
         """The scored items, or else the names under which a site's table may hold it."""
         return tuple(self.items[item - 1] for item in self.key.scored) if self.key else self.column
 
-    @property
-    def band_starts(self) -> tuple[float, ...]:
-        return self.bands or (self.key.bands if self.key else ())
+    def check_cutoffs(self, cutoffs: Iterable[float]) -> None:
+        for cutoff in cutoffs:
+            if self.key and not 0 < cutoff <= self.key.highest:
+                raise ValueError(
+                    f"{self.instrument} scores run from 0 to {self.key.highest}; {cutoff:g} divides nobody"
+                )
 
-    @property
-    def band_names(self) -> tuple[str, ...]:
-        return (f"below {self.band_starts[0]:g}", *(f"from {start:g}" for start in self.band_starts))
-
-    def heads(self, name: str) -> tuple[Head, ...]:
-        key = self.key
-        if self.kind == "bands":
-            return tuple(Head(name, f"{name}>={start:g}", cutoff=start) for start in self.band_starts)
-        if self.kind == "score":
-            return (Head(name, name, range=self.range or ((0, key.highest) if key else None)),)
-        return (Head(name, name, cutoff=key.cutoff if key and self.cutoff is None else self.cutoff),)
+    @model_serializer(mode="wrap")
+    def _in_the_order_of_the_digest(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        """The type's own keys come before `missing` and `optional`."""
+        table, last = serialize(self), ("missing", "optional")
+        first = [key for key in OUTCOMES.load(self.kind).model_fields if key not in last]
+        return {key: table[key] for key in (*first, *last) if key in table} | table
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -75,16 +159,13 @@ class Outcome(Section):
             raise ValueError("give `instrument` and `items`, or `column` with `positive` or `cutoff`")
         elif self.items or self.scale or self.first_code:
             raise ValueError("`items`, `scale` and `first_code` need an `instrument`")
-        if self.negative and not self.positive:
-            raise ValueError("`negative` goes with `positive`")
-        distinct([*self.positive, *self.negative, *self.missing])
-        self._check_kind()
+        self.check()
         return self
 
     def _check_instrument(self, instrument: str) -> None:
         if instrument not in INSTRUMENTS:
             raise ValueError(f"unknown instrument `{instrument}`. {nearest(instrument, INSTRUMENTS)}")
-        if self.column or self.positive:
+        if self.column:
             raise ValueError("an instrument takes `items` and `cutoff`, not `column` or `positive`")
         scales = INSTRUMENTS[instrument]
         if self.scale not in scales:
@@ -100,23 +181,26 @@ class Outcome(Section):
         real = range(self.first_code, self.first_code + key.top + 1)
         if answers := [code for code in self.missing if code_key(code) in real]:
             raise ValueError(f"{answers[0]} is a real answer of {instrument}; take it out of `missing`")
-        for start in [*self.bands, *([] if self.cutoff is None else [self.cutoff])]:
-            if not 0 < start <= key.highest:
-                raise ValueError(f"{instrument} scores run from 0 to {key.highest}; {start:g} divides nobody")
 
-    def _check_kind(self) -> None:
-        belongs_to = {"positive": "binary", "cutoff": "binary", "bands": "bands", "range": "score"}
-        for key, kind in belongs_to.items():
-            if getattr(self, key) not in (None, ()) and kind != self.kind:
-                raise ValueError(f'`{key}` belongs to `kind = "{kind}"`, and this outcome is "{self.kind}"')
-        heads = self.heads("")
-        if self.kind == "binary" and (heads[0].cutoff is None) == (not self.positive):
-            raise ValueError(
-                f"{self.instrument} has no agreed cutoff; give `cutoff`"
-                if self.instrument
-                else "give either `positive = [...]` or `cutoff`"
-            )
-        if self.kind == "bands" and (not heads or any(a >= b for a, b in pairwise(self.bands))):
-            raise ValueError("give `bands`: the rising scores at which each band after the lowest begins")
-        if self.kind == "score" and heads[0].range is None:
-            raise ValueError("a score needs its `range = [low, high]`")
+
+OUTCOMES: Registry[type[Outcome]] = Registry(
+    "kind",
+    "confide.outcomes",
+    {
+        "bands": "confide.outcomes.bands:Banded",
+        "binary": "confide.outcomes.binary:Binary",
+        "score": "confide.outcomes.score:Score",
+    },
+)
+
+
+def type_of(table: dict[str, Any]) -> type[Outcome]:
+    """The type that an outcome's table names, or ValueError if it has a key of another type."""
+    kind = str(table.get("kind", "binary"))
+    if (found := OUTCOMES.find(kind)) is None:
+        raise ValueError(f"unknown kind `{kind}`. {nearest(kind, OUTCOMES.names())}")
+    for key in table.keys() - found.model_fields.keys():
+        for other in OUTCOMES:
+            if key in OUTCOMES.load(other).model_fields:
+                raise ValueError(f'`{key}` belongs to `kind = "{other}"`, and this outcome is "{kind}"')
+    return found

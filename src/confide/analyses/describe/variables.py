@@ -39,20 +39,14 @@ def table_of(part: Part) -> tuple[NDArray[np.intp], list[NDArray[np.float64]]]:
     outcomes = []
     for name, outcome in study.outcomes.items():
         reached = part.targets[:, study.places_of(name)].sum(axis=1)
-        outcomes.append(reached * 2 - 1 if outcome.kind == "score" else reached)
+        outcomes.append(reached if outcome.levels else reached * 2 - 1)
     groups = outcomes.pop(0) if _grouped(study) else np.zeros(len(part.patient))
     return np.nan_to_num(groups, nan=len(groups_of(study)) - 1).astype(np.intp), values + outcomes
 
 
 def _grouped(study: Study) -> bool:
-    return not study.heads[0].range
+    return bool(_outcomes(study)[0].levels)
 
 
 def _outcomes(study: Study) -> list[Variable]:
-    found = []
-    for name, outcome in study.outcomes.items():
-        levels: tuple[str, ...] = () if outcome.kind == "score" else ("no", "yes")
-        if outcome.kind == "bands":
-            levels = outcome.band_names
-        found.append(Variable(name, levels, outcome.heads(name)[0].range))
-    return found
+    return [Variable(name, own.levels, own.heads(name)[0].range) for name, own in study.outcomes.items()]

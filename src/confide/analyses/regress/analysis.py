@@ -60,7 +60,7 @@ class Regress(Analysis[Regressed]):
         else:
             found = [_shown(study, fit) for fit in (yield from newton.fits(study))]
         heads = {
-            head.name: {"family": "linear" if head.range else "logistic"} | record
+            head.name: {"family": head.family} | record
             for head, record in zip(study.heads, found, strict=True)
         }
         return Result(study, None, {"regression": heads})

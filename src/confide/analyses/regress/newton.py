@@ -193,7 +193,7 @@ def _conclude(study: Study, head: Head, query: NewtonSums) -> Steps[Fit]:
 
     convert, gain = _to_own_units(study, head, query), _gain(head, query)
     estimates = convert @ (query.coefficients + step * gain)
-    estimates[0] += head.range[0] if head.range else 0
+    estimates[0] += head.low
     deviations = gain * np.sqrt(np.diag(convert @ inverse @ spread @ inverse @ convert.T))
     names = [INTERCEPT, *(term.name for term in terms_of(study))]
     terms = {
@@ -258,7 +258,7 @@ def _to_own_units(study: Study, head: Head, query: NewtonSums) -> Matrix:
     half, middle = np.diff(bounds)[:, 0] / 2, bounds.mean(axis=1)
     convert = np.diag([1, *(query.scale / half)])
     convert[0, 1:] = -query.scale * (query.centre + middle / half)
-    return np.asarray(convert * (head.range[1] - head.range[0] if head.range else 1))
+    return np.asarray(convert * head.width)
 
 
 def _with_groups(study: Study, head: Head, sums: Sums, fit: Fit, width: int) -> Fit:

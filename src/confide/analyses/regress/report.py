@@ -45,7 +45,7 @@ def regression_account(study: Study, metrics: Regressed) -> Account:
     shown = [term.name for term in terms if term.feature == effect][:_MOST_PLOTS]
     findings, tables, sections = [], [], []
     for number, head in enumerate(study.heads, 1):
-        record, title = metrics["regression"][head.name], words.head_title(study, head)
+        record, title = metrics["regression"][head.name], head.title
         blocks: list[Block] = []
         if "reason" in record:
             findings.append(f"{title}: no estimate, since {plain(record['reason'])}.")
@@ -135,7 +135,7 @@ def _table(study: Study, head: Head, record: Record) -> Table:
         rows.append(row)
     firsts = [f"{name}: {feature.levels[0]}" for name, feature in study.features.items() if feature.levels]
     against = f", and a level is compared with {listed(firsts)}" if firsts else ""
-    caption = f"{words.head_title(study, head)}, in {words.patients(study, record['patients'])}."
+    caption = f"{head.title}, in {words.patients(study, record['patients'])}."
     return Table(f"{caption} A number's coefficient is for one of its units{against}.", headers, rows)
 
 

@@ -90,7 +90,7 @@ def evaluate(plan: Plan, predictor: Predictor) -> Steps[Figures]:
             )
         if "hidden" not in figures:
             figures |= {name: table[column] for name, table in tables.items()}
-        if study.outcomes[head.outcome].kind == "bands":
+        if study.outcomes[head.outcome].ordinal:
             outcomes[head.outcome].setdefault("heads", {})[head.name] = figures
         else:
             outcomes[head.outcome] |= figures

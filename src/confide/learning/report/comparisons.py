@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from confide.learning.report.performance import file_name, headline
+from confide.learning.report.performance import file_name
 from confide.report.blocks import Block, Figure, Figures, Section, Text
 from confide.report.charts import BLUE, GREY, ORANGE, Estimate, around, forest
 from confide.report.facts import Record
-from confide.report.words import UNDEFINED, WITHOUT_PRIVACY, head_title, plain
+from confide.report.words import UNDEFINED, WITHOUT_PRIVACY, plain
 from confide.study import Study
 
 
@@ -21,7 +21,7 @@ def yardsticks(study: Study, comparison: Record) -> Section:
 
 def _yardsticks(study: Study, comparison: Record) -> Iterator[Block]:
     for index, head in enumerate(study.heads):
-        found, title = comparison[head.name], headline(head)[1]
+        found, title = comparison[head.name], head.titled(head.headline)[1]
         models = [
             ("This study's model", found["federated"], BLUE),
             ("All records pooled", found["pooled"], ORANGE),
@@ -33,7 +33,7 @@ def _yardsticks(study: Study, comparison: Record) -> Iterator[Block]:
         ]
         if values := [row.value for row in rows if row.value is not None]:
             caption = (
-                f"{title} for {head_title(study, head)} on the test patients of all sites, free of noise. "
+                f"{title} for {head.title} on the test patients of all sites, free of noise. "
                 "The pooled model and the sites' own were trained with no privacy."
             )
             chart = forest(f"{title} of each model", rows, around(title, values), found["federated"])

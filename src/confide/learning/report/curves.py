@@ -75,9 +75,8 @@ def calibration(head: Head, record: Record) -> Chart | None:
     if not points:
         return None
     values = [value for point in points for value in (point["predicted"], *point["observed_interval"])]
-    what = "score" if head.range else "risk"
     x, y = (
-        around(f"{side} {what}", values if head.range else [0, *values], percent=not head.range)
+        around(f"{side} {head.noun}", values if head.range else [0, *values], percent=not head.range)
         for side in ("Predicted", "Observed")
     )
     plot = Plot("Calibration", x, y)

@@ -8,24 +8,9 @@ from confide.learning.report.summary import finding, head_records
 from confide.report.blocks import Block, Figure, Figures, Section, Table, Text
 from confide.report.charts import BLUE, INK, Estimate, around, forest
 from confide.report.facts import Record
-from confide.report.words import SWAMPED, absence, estimate, head_title, plain
+from confide.report.words import SWAMPED, absence, estimate, plain
 from confide.study import Head, Study
 
-_BINARY = {
-    "auc": ("AUC", "How often a patient with the outcome is ranked above one without; 0.5 is chance"),
-    "average_precision": ("Average precision", "The area under the precision-recall curve"),
-    "prevalence": ("Prevalence", "The share of test patients with the outcome"),
-    "mean_prediction": ("Mean predicted risk", "Near the prevalence if calibrated in the large"),
-    "calibration_slope": ("Calibration slope", "1 is ideal; below 1, the risks are too extreme"),
-    "brier": ("Brier score", "The mean squared error of the risk; lower is better"),
-}
-_SCORE = {
-    "rmse": ("RMSE", "The root of the mean squared error, in the score's points"),
-    "mae": ("MAE", "The mean size of an error, in the score's points"),
-    "r2": ("R²", "The share of the score's variance that the model explains"),
-    "mean_observed": ("Mean score", "Among the test patients"),
-    "mean_error": ("Mean error", "Observed less predicted; 0 if calibrated in the large"),
-}
 _DECISIONS = {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV"}
 _AT_HALF = {"accuracy": "accuracy", "weighted_f1": "F1 weighted over both classes", "mcc": "MCC"}
 _CURVES = {
@@ -57,7 +42,7 @@ def outcome_sections(study: Study, metrics: Record) -> Iterator[Section]:
         for number, (head, record) in enumerate(head_records(study, metrics)):
             if head.outcome == name:
                 blocks = _head(study, head, record, file_name(head.name, number))
-                yield Section(f"Performance: {head_title(study, head)}", list(blocks))
+                yield Section(f"Performance: {head.title}", list(blocks))
         if outcome.get("features"):
             yield Section(
                 f"Features: {name}", [_features(study, outcome["features"], file_name(name, index))]
@@ -75,18 +60,15 @@ def undrawn(study: Study, what: str) -> str:
     return f"{what}: not drawn, as {cause}."
 
 
-def headline(head: Head) -> tuple[str, str]:
-    return ("rmse", "RMSE") if head.range else ("auc", "AUC")
-
-
 def _head(study: Study, head: Head, record: Record, stem: str) -> Iterator[Block]:
     if "patients" not in record:
         yield Text(finding(study, head, record))
         return
-    measures = _SCORE if head.range else _BINARY
-    rows = [(title, meaning, estimate(record, name, head)) for name, (title, meaning) in measures.items()]
+    rows = [
+        (title, meaning, estimate(record, name, head)) for name, (title, meaning) in head.measures.items()
+    ]
     caption = "Performance on the test patients."
-    if head.range and record["error_cap"] < head.range[1] - head.range[0]:
+    if head.range and record["error_cap"] < head.width:
         caption += f" To keep the noise down, an error counts up to {record['error_cap']:.3g} points."
     yield Table(caption, ("Measure", "Meaning", "Estimate (95% interval)"), rows, words=2)
     drawn = []
@@ -127,10 +109,8 @@ def _thresholds(study: Study, head: Head, thresholds: Sequence[Record]) -> Block
 def _groups(
     study: Study, head: Head, overall: Record, divisions: Record, noun: str, stem: str
 ) -> Iterator[Block]:
-    name, title = headline(head)
-    columns = {"mean_observed": "Mean score", "mean_error": "Mean error", "mae": "MAE"}
-    if not head.range:
-        columns = {"prevalence": "Prevalence", "mean_prediction": "Mean risk"}
+    name, title = head.titled(head.headline)
+    columns = head.by_group
     records = (record for groups in divisions.values() for record in groups.values())
     threshold = next((row["threshold"] for record in records for row in record.get("thresholds", ())), None)
 

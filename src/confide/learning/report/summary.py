@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from confide.report.facts import Record
-from confide.report.words import UNDEFINED, absence, estimate, head_title, interval, number
+from confide.report.words import UNDEFINED, absence, estimate, interval, number
 from confide.study import Head, Study
 
 
@@ -30,7 +30,7 @@ def findings(study: Study, metrics: Record) -> Iterator[str]:
                 " Of two patients, one with the outcome and one without, the model gives the first the higher "
                 f"risk {record['auc']:.0%} of the time; a coin would manage 50%."
             )
-        yield f"{head_title(study, head)}: {finding(study, head, record)}{meaning}"
+        yield f"{head.title}: {finding(study, head, record)}{meaning}"
     yield from mean_finding(study, metrics)
 
 

@@ -1,0 +1,1 @@
+"""The types of outcome. `study/outcomes.py` has their interface and their table."""

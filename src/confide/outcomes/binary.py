@@ -1,0 +1,83 @@
+"""A yes or no, read from codes or from a score and its cutoff."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any, ClassVar
+
+import numpy as np
+
+from confide.study.codes import distinct
+from confide.study.outcomes import Head, Outcome
+from confide.study.section import Codes, Number
+from confide.values import Matrix, Vector
+
+
+@dataclass(frozen=True)
+class Risk(Head):
+    """The probability of a yes, or of a score at or above `cutoff`."""
+
+    family = "logistic"
+    noun = "risk"
+    headline = skill = "auc"
+    error = "brier"
+    measures: ClassVar = {
+        "auc": ("AUC", "How often a patient with the outcome is ranked above one without; 0.5 is chance"),
+        "average_precision": ("Average precision", "The area under the precision-recall curve"),
+        "prevalence": ("Prevalence", "The share of test patients with the outcome"),
+        "mean_prediction": ("Mean predicted risk", "Near the prevalence if calibrated in the large"),
+        "calibration_slope": ("Calibration slope", "1 is ideal; below 1, the risks are too extreme"),
+        "brier": ("Brier score", "The mean squared error of the risk; lower is better"),
+    }
+    by_group: ClassVar = {"prevalence": "Prevalence", "mean_prediction": "Mean risk"}
+    assessed = ("discrimination (AUC)", "net benefit at prespecified thresholds")
+
+    def targets(self, values: Vector) -> Vector:
+        return values if self.cutoff is None else np.where(np.isnan(values), np.nan, values >= self.cutoff)
+
+    def synthetic(self, severity: Vector, share: float) -> Vector:
+        return (severity > -NormalDist().inv_cdf(share)).astype(float)
+
+
+class Binary(Outcome):
+    positive: Codes = ()
+    negative: Codes = ()
+    cutoff: Number | None = None
+
+    yes_or_no: ClassVar = True
+
+    @property
+    def codes(self) -> tuple[Codes, Codes]:
+        return self.negative, self.positive
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return "no", "yes"
+
+    def heads(self, name: str) -> tuple[Head, ...]:
+        return (Risk(name, name, name, self.key.cutoff if self.key and self.cutoff is None else self.cutoff),)
+
+    def check(self) -> None:
+        if self.instrument and self.positive:
+            raise ValueError("an instrument takes `items` and `cutoff`, not `column` or `positive`")
+        if self.negative and not self.positive:
+            raise ValueError("`negative` goes with `positive`")
+        distinct([*self.positive, *self.negative, *self.missing])
+        self.check_cutoffs([] if self.cutoff is None else [self.cutoff])
+        if (self.heads("")[0].cutoff is None) == (not self.positive):
+            raise ValueError(
+                f"{self.instrument} has no agreed cutoff; give `cutoff`"
+                if self.instrument
+                else "give either `positive = [...]` or `cutoff`"
+            )
+
+    def definition(self, source: str) -> str:
+        if self.positive:
+            return f"{source} is {' or '.join(map(str, self.positive))}"
+        return f"{source} of {self.heads('')[0].cutoff:g} or more"
+
+    def counts(self, targets: Matrix) -> dict[str, Any]:
+        positive = int(targets.sum())
+        return {"positive": positive, "negative": len(targets) - positive}
+
+    def outputs(self, name: str, definition: str) -> dict[str, tuple[str, str]]:
+        return {name: ("float64", f"The probability: {definition}")}
