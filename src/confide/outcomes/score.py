@@ -32,7 +32,7 @@ class ExpectedScore(Head):
         return (values - self.low) / self.width
 
     def synthetic(self, severity: Vector, share: float) -> Vector:
-        return 1 / (1 + np.exp(1 - severity))
+        return np.asarray(1 / (1 + np.exp(1 - severity)))
 
 
 class Score(Outcome):

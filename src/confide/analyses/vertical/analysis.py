@@ -94,5 +94,6 @@ class VerticalTraining(Analysis[Linked]):
 
 
 class VerticalPrediction(VerticalTraining):
+    example: ClassVar = {"vertical": VerticalTraining.example["vertical"] | {"model": "0" * 32}}
     trains = False
     unaudited = "a vertical prediction reads no outcome, and its scores carry no noise"
