@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from confide.analyses.describe.variables import table_of
 from confide.data.encoding import divided
 from confide.kernel.patients.parts import Part
 from confide.study import Study
@@ -57,6 +56,15 @@ def flags_of(study: Study) -> list[int]:
     return [0, *(flag for division in divisions_of(study) for flag in division.flags)][:_MOST_FLAGS]
 
 
+def by_first_outcome(part: Part) -> Index:
+    """Each row's level of the first outcome, after which come the rows that lack it. A score makes one group."""
+    name, outcome = next(iter(part.study.outcomes.items()))
+    if not outcome.levels:
+        return np.zeros(len(part.patient), np.intp)
+    reached = part.targets[:, part.study.places_of(name)].sum(axis=1)
+    return np.nan_to_num(reached, nan=len(outcome.levels)).astype(np.intp)
+
+
 def group_counts(
     part: Part, fold: int | None, complete: int | None, column: int | None
 ) -> tuple[Index, Vector]:
@@ -70,7 +78,7 @@ def group_counts(
         target = part.targets[:, complete % len(part.study.heads)]
         kept &= ~np.isnan(part.features).any(axis=1) & ~np.isnan(target)
     if column is not None:
-        kept &= table_of(part)[0] == column
+        kept &= by_first_outcome(part) == column
     part = part if kept.all() else part.take(np.flatnonzero(kept))
     flags, patients, marked = set(flags_of(part.study)), [], []
     for group, rows in enumerate(_members(part)):

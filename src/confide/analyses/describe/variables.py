@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from confide.data.encoding import placed
+from confide.federation.groups import by_first_outcome
 from confide.kernel.patients.parts import Part
 from confide.study import Study
 
@@ -40,8 +41,7 @@ def table_of(part: Part) -> tuple[NDArray[np.intp], list[NDArray[np.float64]]]:
     for name, outcome in study.outcomes.items():
         reached = part.targets[:, study.places_of(name)].sum(axis=1)
         outcomes.append(reached if outcome.levels else reached * 2 - 1)
-    groups = outcomes.pop(0) if _grouped(study) else np.zeros(len(part.patient))
-    return np.nan_to_num(groups, nan=len(groups_of(study)) - 1).astype(np.intp), values + outcomes
+    return by_first_outcome(part), values + outcomes[_grouped(study) :]
 
 
 def _grouped(study: Study) -> bool:
