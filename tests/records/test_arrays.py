@@ -10,7 +10,6 @@ from torch import nn
 
 import confide
 from confide.data.arrays.reading import Reading
-from confide.data.kinds import READERS
 from confide.data.synthetic import synthetic_records
 from confide.errors import ConfideError
 from confide.kernel.ledger import Ledger
@@ -29,10 +28,9 @@ class Repeated(ArrayFeature):
     def shapes(self, name):
         return {name: (self.steps, 2)}
 
-
-def read_repeated(feature, reading):
-    values = reading.column(feature.columns(reading.name)).values.cast(pl.Float32).to_numpy()
-    return {reading.name: np.tile(values[:, None, None] / 3 - 2, (1, feature.steps, 2))}
+    def read(self, reading):
+        values = reading.column(self.columns(reading.name)).values.cast(pl.Float32).to_numpy()
+        return {reading.name: np.tile(values[:, None, None] / 3 - 2, (1, self.steps, 2))}
 
 
 class Averaging(Logistic):
@@ -47,7 +45,6 @@ class Averaging(Logistic):
 @pytest.fixture(autouse=True)
 def _installed(monkeypatch):
     monkeypatch.setitem(kinds.KINDS, "repeated", Repeated)
-    monkeypatch.setitem(READERS, "repeated", read_repeated)
     monkeypatch.setitem(networks.MODELS, "averaging", Averaging)
 
 

@@ -47,7 +47,7 @@ def filled(row):
 
 def test_every_feature_of_three_days():
     table = daily(**LOGS)
-    assert set(table.columns[2:]) == set(load_study("examples/sensing.toml").windows.features)
+    assert set(table.columns[2:]) == set(load_study("examples/sensing.toml").row_source.features)
     assert table["person"].to_list() == ["007"] * 3
     first, second, third = map(filled, table.to_dicts())
     calls = {"calls_in": 1, "calls_out": 1, "calls_missed": 1, "call_minutes": 2, "call_contacts": 2}

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from support import bounds, cohorts
 
 import confide
-from confide.data.kinds import READERS
 from confide.errors import ConfideError
 from confide.learning.evaluation.influence import Influence
 from confide.learning.preprocessing.moments import Moments, SecondMoment
@@ -21,16 +20,14 @@ class Waves(ArrayFeature):
     def vector_width(self):
         return self.width
 
-
-def read_waves(feature, reading):
-    values = reading.column(feature.columns(reading.name)).values.cast(pl.Float32).to_numpy()
-    return {reading.name: np.sin(values[:, None] / 10 * np.linspace(1, 5, feature.width, dtype="f") + 1) / 4}
+    def read(self, reading):
+        values = reading.column(self.columns(reading.name)).values.cast(pl.Float32).to_numpy()
+        return {reading.name: np.sin(values[:, None] / 10 * np.linspace(1, 5, self.width, dtype="f") + 1) / 4}
 
 
 @pytest.fixture(autouse=True)
 def _installed(monkeypatch):
     monkeypatch.setitem(kinds.KINDS, "waves", Waves)
-    monkeypatch.setitem(READERS, "waves", read_waves)
 
 
 def study(width=40, **tables):

@@ -50,7 +50,7 @@ def checked(
     targets = checker.targets(study) if outcomes else np.full((len(table), len(study.heads)), np.nan)
     features, arrays = checker.features(study.read_features), {}
     if study.array_features:
-        from confide.data.kinds import read_arrays
+        from confide.data.arrays.reading import read_arrays
 
         arrays = read_arrays(
             study, checker, path, site, None if patients is None else canonical_form(patients)
@@ -73,8 +73,8 @@ def study_tables(
     patient = [study.data.patient] if study.data.patient else []
     text = [*patient, site_column] if site_column else patient
     text = [*text, *(column for name in study.array_features for column in study.feature_columns[name])]
-    text += [*study.windows.date, *study.windows.form_date] if study.windows else []
-    features += [study.actigraphy.days] if study.actigraphy else []
+    text += study.row_source.text_columns
+    features += study.row_source.number_columns
     text += (coded := study.code_columns)
     subject = [study.data.freesurfer] if study.data.freesurfer else []
     text += subject

@@ -1,12 +1,22 @@
 """A site's data, read and checked against a study. A study's own reader is imported only when it is needed."""
 
 from pathlib import Path
+from typing import Protocol
 
 from confide.data.from_tables import load_rows
 from confide.data.loaded import Loaded
-from confide.data.sources import Source, is_url, path_of
+from confide.data.sources import Source, is_url, path_of, source_name
 from confide.data.tables.mapping import Mapping, find_mapping
+from confide.errors import ConfideError
 from confide.study import Study
+
+
+class Reader(Protocol):
+    """What a source of rows reads a site's data with. `site` is its mapping; the rest is as in `load_records`."""
+
+    def __call__(
+        self, study: Study, source: Source, site: Mapping, *, outcomes: bool, site_column: str | None
+    ) -> Loaded: ...
 
 
 def load_records(
@@ -23,20 +33,13 @@ def load_records(
     `usual` is the site's standing mapping. It applies unless another is given or lies beside the source, and
     its rule for the patient column applies unless that other one has its own.
     """
-    if study.cohort or is_url(source):
-        from confide.data.clinical.cohort import is_clinical, load_cohort
-
-        if is_clinical(source):
-            site = Mapping.load(mapping, usual, study, site_column)
-            return load_cohort(study, source, site, outcomes=outcomes, site_column=site_column)
-    path = path_of(source)
-    site = Mapping.load(mapping or (find_mapping(path) if path else None), usual, study, site_column)
-    if study.windows:
-        from confide.data.windows.loading import load_windows
-
-        return load_windows(study, source, site, outcomes=outcomes, site_column=site_column)
-    if study.actigraphy:
-        from confide.data.actigraphy.loading import load_days
-
-        return load_days(study, source, site, outcomes=outcomes, site_column=site_column)
-    return load_rows(study, source, site, outcomes=outcomes, site_column=site_column)
+    reader = study.row_source.reader(source)
+    database = reader and study.row_source.reads_databases
+    if is_url(source) and not database:
+        raise ConfideError(
+            f"{source_name(source)}: a database needs a study with a `[cohort]`. Add one, or give a table."
+        )
+    if not mapping and not database and (path := path_of(source)):
+        mapping = find_mapping(path)
+    site = Mapping.load(mapping, usual, study, site_column)
+    return (reader or load_rows)(study, source, site, outcomes=outcomes, site_column=site_column)

@@ -1,15 +1,14 @@
 """Synthetic records drawn from a study file alone, for rehearsing it before any budget is spent."""
 
 import math
+from functools import partial
 
 import numpy as np
 import polars as pl
 from scipy.special import expit
 from scipy.stats import norm
 
-from confide.data.codes.settings import CodeSet
 from confide.data.encoding import Encoding
-from confide.data.windows.settings import DAYS
 from confide.errors import ConfideError
 from confide.kernel.patients.records import Records
 from confide.kernel.patients.stack import Stack
@@ -32,8 +31,9 @@ def synthetic_records(study: Study, patients: int, prevalence: float, seed: int)
     a level of the patient's own, which enters the risk like a feature.
     """
     study = study.with_most_arrays
-    if any(isinstance(each, CodeSet) for each in study.array_features.values()):
-        raise ConfideError("--synthetic: made-up patients have no codes to select from. Give DATA.")
+    for kind in study.array_features.values():
+        if kind.not_synthetic:
+            raise ConfideError(f"--synthetic: made-up patients have no {kind.not_synthetic}. Give DATA.")
     most = min(10_000_000, MAX_CELLS // cells_in_a_row(study))
     if not 10 <= patients <= most:
         raise ConfideError(f"Give from 10 to {most:,} synthetic patients for this study, not {patients:,}.")
@@ -47,23 +47,20 @@ def synthetic_records(study: Study, patients: int, prevalence: float, seed: int)
             if feature.range
             else random.integers(len(feature.levels), size=patients)
         )
-    levels = random.standard_normal((len(study.vectors), patients, 1), np.float32) / 2
-    for width, level in zip(study.vectors.values(), levels, strict=True):
-        vector = random.standard_normal((patients, width)) + level * random.standard_normal(width)
-        features = np.hstack([features, vector / np.linalg.norm(vector, axis=1, keepdims=True)])
+    levels = random.standard_normal((len(study.vectors), patients), np.float32) / 2
+    for (name, width), level in zip(study.vectors.items(), levels, strict=True):
+        features = np.hstack([features, study.array_features[name].synthetic((width,), level, random)])
     encoding, arrays = Encoding(study), {}
     columns = encoding.encode(features)
     for span, level in zip(encoding.vectors.values(), levels, strict=True):
-        columns[:, span], columns[:, [span.stop]] = 0, level
+        columns[:, span], columns[:, span.stop] = 0, level
+    makers = {
+        array: own.synthetic for name, own in study.array_features.items() for array in own.shapes(name)
+    }
     for name, shape in study.array_shapes.items():
         level = random.standard_normal(patients, np.float32) / 2
-        noise = random.standard_normal((patients, *shape), np.float32)
-        noise += level.reshape(-1, *[1] * len(shape))
-        columns, arrays[name] = np.column_stack([columns, level]), Stack.of(noise)
-    if study.windows and arrays:
-        statistics = features[:, None, -len(study.windows.statistics) :]
-        means, spreads = statistics[..., ::2], statistics[..., 1::2]
-        arrays[DAYS] = Stack.of((means + spreads / 2 * arrays[DAYS].data).astype(np.float32))
+        make = makers.get(name) or partial(study.row_source.synthetic, features=features)
+        columns, arrays[name] = np.column_stack([columns, level]), Stack.of(make(shape, level, random))
     targets = []
     for name, outcome in study.outcomes.items():
         risk = columns @ np.asarray(random.laplace(size=columns.shape[1]), np.float32)

@@ -26,9 +26,7 @@ class Sound(NamedTuple):
 
 
 def sounds_of(study: Study) -> dict[str, Sound]:
-    listeners = {
-        name: listener_of(own) for name, own in study.array_features.items() if isinstance(own, Recording)
-    }
+    listeners = {name: listener_of(own) for name, own in Recording.among(study).items()}
     return {
         name: Sound(own, exported(own.network, (torch.zeros(own.group, own.length),)))
         for name, own in listeners.items()

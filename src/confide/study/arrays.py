@@ -1,22 +1,56 @@
 """A feature with a `kind`: one that gives each row arrays, such as a sequence, in place of one value."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from confide.study.pretrained import Pretrained
 from confide.study.section import Name, Names, Section
 
+if TYPE_CHECKING:
+    from confide.data.arrays.reading import Reading
+    from confide.study.schema import Study
+
 Shapes = dict[str, tuple[int, ...]]
+Arrays = dict[str, NDArray[Any]]
+
+
+class RawInput(NamedTuple):
+    """How a model card describes an input: its values, how it is missing, and Python that makes an example."""
+
+    values: str
+    missing: str
+    example: str
 
 
 class ArrayFeature(Section):
-    """A kind subclasses this with its own keys. `column` is the table's column that leads to a row's data."""
+    """A kind of feature subclasses this with its own keys, and `study.kinds.KINDS` lists it.
+
+    It needs `read`, and either `shapes` or `vector_width`. `column` is the table's column that leads to a
+    row's data.
+    """
 
     # The columns of its logs, each a `number` or a `code`. A mapping file names one as FEATURE.COLUMN.
     log_columns: ClassVar[dict[str, str]] = {}
     # Whether the patient column may be its `column`, as the name of each person's folder.
     by_patient: ClassVar[bool] = False
+    # Whether its column holds lists of codes, which a table may also give one to a line.
+    lists_codes: ClassVar[bool] = False
+    # What synthetic patients lack, if the kind cannot be made up.
+    not_synthetic: ClassVar[str] = ""
+    # Set if an exported model takes the raw data, such as sound, in place of the feature's array.
+    raw_input: ClassVar[RawInput | None] = None
     kind: Name
     column: Names = ()
+
+    @classmethod
+    def among(cls, study: "Study") -> dict[str, Self]:
+        """The study's features of this class, by name."""
+        return {name: own for name, own in study.array_features.items() if isinstance(own, cls)}
+
+    def check(self, study: "Study", name: str) -> None:
+        """Raise ValueError, with the key and the mend, if the rest of the study does not fit the feature `name`."""
 
     def columns(self, name: str) -> tuple[str, ...]:
         """Every column of the site's table that the feature's reader needs."""
@@ -36,3 +70,37 @@ class ArrayFeature(Section):
     def shapes(self, name: str) -> Shapes:
         """One row's shape in each of the feature's arrays. Their names begin with the feature's `name`."""
         return {}
+
+    def read(self, reading: "Reading") -> Arrays:
+        """Float32 arrays of its `shapes`, or its vector under its name, with a row for each row of the table.
+
+        NaN means missing. A row must depend on that patient's data alone. Import the reader inside this method,
+        so that reading a study does not.
+        """
+        raise NotImplementedError
+
+    def synthetic(
+        self, shape: tuple[int, ...], levels: NDArray[np.float32], random: np.random.Generator
+    ) -> NDArray[Any]:
+        """Made-up values of one of its arrays, or of its vector.
+
+        Args:
+            shape: One row's shape.
+            levels: A number for each row, which enters its planted risk, and which the values should show.
+            random: The source of all randomness.
+        """
+        if not self.vector_width():
+            return noise_around(levels, shape, random)
+        vectors = random.standard_normal((len(levels), *shape)) + levels[:, None] * random.standard_normal(
+            shape
+        )
+        return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+
+
+def noise_around(
+    levels: NDArray[np.float32], shape: tuple[int, ...], random: np.random.Generator
+) -> NDArray[np.float32]:
+    """A row of `shape` for each level: standard normal noise around it."""
+    noise = random.standard_normal((len(levels), *shape), np.float32)
+    noise += levels.reshape(-1, *[1] * len(shape))
+    return noise

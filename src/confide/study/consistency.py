@@ -4,10 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from confide.data.actigraphy.settings import FOLDER
-from confide.data.codes.settings import CodeSet
-from confide.data.speech.settings import Recording
-from confide.data.windows.settings import Windows
 from confide.errors import ConfideError, nearest
 from confide.study.analysis import rules_of
 from confide.study.documents import MAX_DOCUMENT_BYTES
@@ -41,14 +37,11 @@ def check_together(study: "Study") -> None:
     if rules.split and study.data.split != rules.split:
         raise ValueError(f'data.split: with task = "{study.task}" every patient {rules.role}. Remove the key')
     rules.check(study)
-    if rules.takes_codes or any(isinstance(each, CodeSet) for each in study.array_features.values()):
-        _check_code_set(study, wanted=rules.takes_codes)
+    for name, array in study.array_features.items():
+        array.check(study, name)
     _check_roles(study)
     _check_folds(study)
-    if study.actigraphy:
-        _check_actigraphy(study)
-    if study.windows:
-        _check_windows(study, study.windows)
+    study.row_source.check(study)
     if not rules.has_candidates:
         check_passes(study, [study])
     _check_size(study)
@@ -73,28 +66,6 @@ def _check_size(study: "Study") -> None:
         )
 
 
-def _check_windows(study: "Study", windows: Windows) -> None:
-    if not study.data.patient:
-        raise ValueError("windows: give `data.patient`, the column that ties a person's days to their forms")
-    if study.cohort or study.array_features:
-        raise ValueError("windows: they go with neither a `[cohort]` nor a feature with a `kind`. Remove one")
-    for name in windows.features.keys() & study.features.keys():
-        raise ValueError(f"features.{name}: a daily feature has this name too. Rename one")
-    if windows.date[0] in (study.data.patient, *study.outcomes):
-        raise ValueError(f"windows.date: `{windows.date[0]}` names the patient or an outcome too. Rename one")
-
-
-def _check_actigraphy(study: "Study") -> None:
-    if not study.data.patient or study.data.patient.casefold() == FOLDER:
-        raise ValueError(
-            "actigraphy: give `data.patient`, the column that holds the names of the minute files"
-        )
-    if study.cohort or study.windows or study.array_features:
-        raise ValueError(
-            "actigraphy: it goes with no `[cohort]`, `[windows]` or feature with a `kind`. Remove one"
-        )
-
-
 def _check_folds(study: "Study") -> None:
     if study.cross_validation and study.cross_validation.leave_one_out and not study.privacy.exact:
         raise ValueError(
@@ -105,12 +76,6 @@ def _check_folds(study: "Study") -> None:
 
 def _check_roles(study: "Study") -> None:
     patient = study.data.patient
-    for name, feature in study.array_features.items():
-        if isinstance(feature, Recording) and not patient:
-            raise ValueError(
-                f"features.{name}: give `data.patient`, the column that names the speaker. All of a "
-                "speaker's recordings must be protected as one, and stay on one side of the split"
-            )
     names = Counter(head.name for head in study.heads if head.name != head.outcome)
     for name, count in names.items():
         if count > 1 or name in (patient, *study.outcomes):
@@ -130,18 +95,3 @@ def _check_roles(study: "Study") -> None:
                 continue
             if role := taken.get(column.casefold()):
                 raise ValueError(f"features.{name}: the column `{column}` {role}. Remove the feature")
-
-
-def _check_code_set(study: "Study", *, wanted: bool) -> None:
-    if not wanted or [type(each) for each in study.array_features.values()] != [CodeSet]:
-        raise ValueError(
-            'task = "select" and one feature of kind = "codes" go together, with no feature of another kind. '
-            "To train on codes, select some first"
-        )
-    codes, place = study.code_set, f"features.{next(iter(study.array_features))}"
-    if study.cohort and (codes.column or not all(isinstance(c, int) and c > 0 for c in codes.candidates)):
-        raise ValueError(
-            f"{place}: with a cohort, candidates are OMOP concept ids above 0, and take no `column`"
-        )
-    if not study.cohort and codes.days is not None:
-        raise ValueError(f"{place}: `days` needs a `[cohort]` table, which sets the index date")

@@ -4,28 +4,27 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from confide.data.arrays.settings import Keys, Motion
-from confide.data.brain.settings import Connectivity, Volume
-from confide.data.codes.settings import CodeSet
-from confide.data.speech.settings import Mfcc, Spectrogram, Speech
-from confide.data.text.settings import Text, Tokens, Words
 from confide.errors import nearest
+from confide.registry import Registry
 from confide.study.arrays import ArrayFeature
 
-# Each has a reader under the same name in `records.kinds.READERS`.
-KINDS: dict[str, type[ArrayFeature]] = {
-    "codes": CodeSet,
-    "connectivity": Connectivity,
-    "keys": Keys,
-    "mfcc": Mfcc,
-    "volume": Volume,
-    "motion": Motion,
-    "spectrogram": Spectrogram,
-    "speech": Speech,
-    "text": Text,
-    "tokens": Tokens,
-    "words": Words,
-}
+KINDS: Registry[type[ArrayFeature]] = Registry(
+    "kind",
+    "confide.kinds",
+    {
+        "codes": "confide.data.codes.settings:CodeSet",
+        "connectivity": "confide.data.brain.settings:Connectivity",
+        "keys": "confide.data.arrays.settings:Keys",
+        "mfcc": "confide.data.speech.settings:Mfcc",
+        "volume": "confide.data.brain.settings:Volume",
+        "motion": "confide.data.arrays.settings:Motion",
+        "spectrogram": "confide.data.speech.settings:Spectrogram",
+        "speech": "confide.data.speech.settings:Speech",
+        "text": "confide.data.text.settings:Text",
+        "tokens": "confide.data.text.settings:Tokens",
+        "words": "confide.data.text.settings:Words",
+    },
+)
 
 
 def _has_kind(table: Any) -> bool:
@@ -44,10 +43,9 @@ def with_kind(features: Any) -> Any:
 
 
 def _of_its_kind(table: dict[str, Any]) -> ArrayFeature:
-    kind = str(table["kind"])
-    if kind not in KINDS:
-        raise ValueError(f"unknown kind `{kind}`. {nearest(kind, KINDS)}")
-    return KINDS[kind].model_validate(table)
+    if not (kind := KINDS.find(name := str(table["kind"]))):
+        raise ValueError(f"unknown kind `{name}`. {nearest(name, KINDS.names())}")
+    return kind.model_validate(table)
 
 
 StudyArrayFeature = Annotated[SerializeAsAny[ArrayFeature], BeforeValidator(_of_its_kind)]

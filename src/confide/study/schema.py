@@ -16,17 +16,15 @@ from pydantic import (
     model_validator,
 )
 
-from confide.data.actigraphy.settings import Actigraphy
-from confide.data.clinical.settings import Cohort, StudyFeature, StudyOutcome, with_cohort_defaults
-from confide.data.codes.settings import CodeSet
-from confide.data.windows.settings import DAYS, SEQUENCE_MODELS, Windows
+from confide.errors import nearest
 from confide.study.analysis import Settings, rules_of, with_analysis
 from confide.study.arrays import Shapes
 from confide.study.consistency import check_together
 from confide.study.features import MAX_FEATURES, Feature
 from confide.study.kinds import StudyArrayFeature, with_kind, without_kind
-from confide.study.outcomes import Head
+from confide.study.outcomes import Head, Outcome
 from confide.study.pretrained import Pretrained
+from confide.study.row_sources import ROW_SOURCES, RowSource, with_row_source
 from confide.study.search import CrossValidation
 from confide.study.section import Name, Section
 from confide.study.settings import Data, Model, Preprocessing, Privacy, Report, Training
@@ -35,14 +33,25 @@ MAX_ARRAY_FEATURES = 16
 S = TypeVar("S", bound=Settings)
 
 
+def _feature(table: Any, study: ValidationInfo) -> Any:
+    return study.data["row_source"].feature(table) if isinstance(table, dict) else table
+
+
+def _outcome(table: Any, study: ValidationInfo) -> Any:
+    return study.data["row_source"].outcome(table) if isinstance(table, dict) else table
+
+
+StudyFeature = Annotated[SerializeAsAny[Feature], BeforeValidator(_feature)]
+StudyOutcome = Annotated[SerializeAsAny[Outcome], BeforeValidator(_outcome)]
+
+
 class Study(Section):
     format: Literal[1] = 1
     name: Name
     task: Name = "train"
     data: Data = Data()
-    cohort: Cohort | None = None
-    windows: Windows | None = None
-    actigraphy: Actigraphy | None = None
+    # In the document it stands here under its own table's name.
+    row_source: SerializeAsAny[RowSource] = Field(default_factory=RowSource)
     outcomes: dict[Name, StudyOutcome] = Field(min_length=1, max_length=50)
     # Both come from the document's one `[features]` table.
     features: Annotated[dict[Name, StudyFeature], BeforeValidator(without_kind)] = Field(
@@ -85,9 +94,7 @@ class Study(Section):
     @property
     def array_shapes(self) -> Shapes:
         """One row's shape in each of the records' arrays, in the order in which a model takes them."""
-        if self.windows and self.model.kind in SEQUENCE_MODELS:
-            return {DAYS: (self.windows.days, len(self.windows.features))}
-        return {
+        return self.row_source.shapes(self) | {
             array: shape
             for name, feature in self.array_features.items()
             for array, shape in feature.shapes(name).items()
@@ -111,21 +118,15 @@ class Study(Section):
     @property
     def read_features(self) -> dict[str, Feature]:
         """The features with a range or levels that a site's tables hold: daily ones, and not their statistics."""
-        if self.actigraphy:
-            return {name: own for name, own in self.features.items() if name not in self.actigraphy.derived}
-        if not self.windows:
-            return self.features
-        derived = self.windows.statistics
-        return {
-            name: own for name, own in self.features.items() if name not in derived
-        } | self.windows.features
+        derived = self.row_source.derived
+        own = {name: feature for name, feature in self.features.items() if name not in derived}
+        return own | self.row_source.read_features
 
     @property
     def feature_columns(self) -> dict[str, tuple[str, ...]]:
         """The columns that each feature reads, whether or not it has a kind."""
         plain = {name: feature.columns(name) for name, feature in self.read_features.items()}
-        if self.actigraphy:
-            plain |= dict.fromkeys(self.actigraphy.derived, (self.actigraphy.activity,))
+        plain |= self.row_source.feature_columns
         return plain | {name: feature.columns(name) for name, feature in self.array_features.items()}
 
     @cached_property
@@ -147,15 +148,10 @@ class Study(Section):
         return max(self.variants, key=lambda study: len(study.array_shapes))
 
     @property
-    def code_set(self) -> CodeSet:
-        """The candidates of a selection."""
-        return next(each for each in self.array_features.values() if isinstance(each, CodeSet))
-
-    @property
     def code_columns(self) -> list[str]:
         """The columns that hold lists of codes."""
         names = [name for name, feature in self.features.items() if feature.has is not None]
-        names += [name for name, feature in self.array_features.items() if isinstance(feature, CodeSet)]
+        names += [name for name, feature in self.array_features.items() if feature.lists_codes]
         columns = self.feature_columns
         return list(dict.fromkeys(column for name in names for column in columns.get(name, ())))
 
@@ -183,35 +179,39 @@ class Study(Section):
         return hash(self.digest)
 
     @model_serializer(mode="wrap")
-    def _one_table_of_features(self, serialize: SerializerFunctionWrapHandler) -> Any:
-        document = serialize(self)
+    def _as_written(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        """The tables under the names and in the order that the digest depends on."""
+        names = {"row_source": self.row_source.table}
+        document = {name: value for key, value in serialize(self).items() if (name := names.get(key, key))}
         tables = document.pop("tables", {})
         document |= {name: keys for name, keys in tables.items() if keys or self.tables[name].portable}
         document["features"] = document.get("features", {}) | document.pop("array_features", {})
-        for name in self.windows.statistics if self.windows else ():
-            document["features"].pop(name, None)
-        for name in self.actigraphy.derived if self.actigraphy else ():
+        for name in self.row_source.derived:
             document["features"].pop(name, None)
         return document
 
     @field_validator("features")
     @classmethod
     def _with_derived(cls, features: dict[str, Feature], study: ValidationInfo) -> dict[str, Feature]:
-        """The study's own features, and then those that its windows or its minutes give."""
-        windows, minutes = study.data.get("windows"), study.data.get("actigraphy")
-        derived = (windows.statistics if windows else {}) | (minutes.derived if minutes else {})
+        """The study's own features, and then those that its source of rows computes."""
+        derived: dict[str, Feature] = study.data["row_source"].derived
         for name in derived.keys() & features.keys():
             raise ValueError(f"`{name}` is already a statistic of a daily feature. Rename or remove it")
-        return features | dict(derived)
+        return features | derived
 
     @model_validator(mode="before")
     @classmethod
     def _with_defaults(cls, document: Any) -> Any:
         if not isinstance(document, dict):
             return document
-        if "tables" in document:
-            raise ValueError("unknown key `tables`. Remove it")
-        return with_cohort_defaults(with_analysis(document, set(cls.model_fields)))
+        fields = set(cls.model_fields)
+        keys = [key for key in (*cls.model_fields, *ROW_SOURCES) if key not in ("tables", "row_source")]
+        for key in document.keys() & fields - set(keys):
+            raise ValueError(f"unknown key `{key}`. Remove it")
+        tables = with_row_source(with_analysis(document, set(keys)), fields)
+        if unknown := [key for key in tables if key not in fields]:
+            raise ValueError(f"unknown key `{unknown[0]}`. {nearest(str(unknown[0]), keys)}")
+        return tables
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

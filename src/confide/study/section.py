@@ -1,6 +1,7 @@
 """What every table of a study file has in common."""
 
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
@@ -65,6 +66,14 @@ def _one_code(code: int | str) -> int | str:
     return code
 
 
+def known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"`{name}` is not a time zone. Give a name such as Europe/Athens") from None
+    return name
+
+
 Name = Annotated[StrictStr, Field(min_length=1, max_length=500), AfterValidator(_printable)]
 Number = Annotated[float, Strict(), Field(allow_inf_nan=False, ge=-1e15, le=1e15)]
 Range = Annotated[tuple[Number, Number], AfterValidator(_rising)]
@@ -72,3 +81,4 @@ Code = StrictBool | StrictInt | Number | Name
 ListedCode = Annotated[StrictInt | Name, AfterValidator(_one_code)]
 Codes = Annotated[tuple[Code, ...], FailFast(), BeforeValidator(_listed), AfterValidator(distinct)]
 Names = Annotated[tuple[Name, ...], FailFast(), BeforeValidator(_listed)]
+Zone = Annotated[Name, AfterValidator(known_zone)]

@@ -38,7 +38,7 @@ def load_days(
     study: Study, source: Source, site: Mapping, *, outcomes: bool, site_column: str | None
 ) -> Loaded:
     """A row for each day of each person. With `outcomes`, each person's synthetic days follow their real ones."""
-    settings, origin = study.actigraphy, origin_of(source)
+    settings, origin = Actigraphy.of(study), origin_of(source)
     assert settings
     files = _minute_files(path_of(source), origin)
     table = _people(study, source, site, files, outcomes=outcomes, site_column=site_column)

@@ -1,13 +1,17 @@
 """A study on movement by the minute: a sample is one day of one person."""
 
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
-from confide.data.windows.settings import Zone
+from confide.study import Study
 from confide.study.features import MAX_FEATURES, Feature
-from confide.study.section import Codes, Name, Range, Section
+from confide.study.row_sources import RowSource
+from confide.study.section import Codes, Name, Range, Section, Zone
+
+if TYPE_CHECKING:
+    from confide.data.loading import Reader
 
 DAY = 1440
 # The column that holds the name of the folder in which a person's file lies.
@@ -62,9 +66,10 @@ class DayFeature(Section):
         return self
 
 
-class Actigraphy(Section):
+class Actigraphy(RowSource):
     """`days` names the column, if a site has it, that says for how many days each person was recorded."""
 
+    table: ClassVar = "actigraphy"
     time: Name = "timestamp"
     activity: Name = "activity"
     missing: Codes = ()
@@ -81,6 +86,42 @@ class Actigraphy(Section):
         for name, feature in self.features.items():
             found |= dict.fromkeys(feature.names(name), Feature(range=feature.bounds))
         return found
+
+    @property
+    def feature_columns(self) -> dict[str, tuple[str, ...]]:
+        return dict.fromkeys(self.derived, (self.activity,))
+
+    @property
+    def number_columns(self) -> tuple[str, ...]:
+        return (self.days,)
+
+    @property
+    def log_columns(self) -> tuple[str, ...]:
+        return (self.time, self.activity)
+
+    @property
+    def definitions(self) -> dict[str, object]:
+        return {"actigraphy.features": self.features}
+
+    def check(self, study: Study) -> None:
+        if not study.data.patient or study.data.patient.casefold() == FOLDER:
+            raise ValueError(
+                "actigraphy: give `data.patient`, the column that holds the names of the minute files"
+            )
+        if study.array_features:
+            raise ValueError(
+                "actigraphy: it goes with no `[cohort]`, `[windows]` or feature with a `kind`. Remove one"
+            )
+
+    def reader(self, source: object) -> "Reader":
+        from confide.data.actigraphy.loading import load_days
+
+        return load_days
+
+    def methods_words(self, study: Study) -> list[str]:
+        real = "A record was one day of a patient's actigraphy, with missing minutes filled from their other days."
+        made_up = f"Training also used {self.augment} synthetic days a patient, drawn from their own minutes."
+        return [real, made_up] if self.augment else [real]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

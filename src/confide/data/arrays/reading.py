@@ -14,6 +14,8 @@ from confide.data.tables.mapping import Mapping
 from confide.data.tables.problems import shown
 from confide.data.tables.table import Column
 from confide.errors import ConfideError
+from confide.kernel.patients.stack import Stack
+from confide.study import Study
 
 # The owner of a table or a log of many people.
 EVERYONE = object()
@@ -79,3 +81,20 @@ class Reading:
             f"{place}: {shown(cell)} {cause} the site's folder, {self.folder}. "
             "Put the file there, and give its path from that folder."
         )
+
+
+def read_arrays(
+    study: Study, checker: Checker, source: Path | None, mapping: Mapping, people: pl.Series | None
+) -> dict[str, Stack]:
+    """The arrays of every feature with a kind.
+
+    The site's folder is `source` or the folder that holds it; for a frame, the working directory.
+    """
+    folder = Path() if source is None else source if source.is_dir() else source.parent
+    arrays: dict[str, Stack] = {}
+    owners = {Path(column.origin).resolve(): EVERYONE for column in checker.table.columns}
+    for name, feature in study.array_features.items():
+        with checker.problems.collecting():
+            read = feature.read(Reading(name, checker, folder, mapping, people, owners))
+            arrays |= {array: Stack.of(read[array]) for array in feature.shapes(name) or [name]}
+    return arrays

@@ -1,11 +1,14 @@
 """The kinds of feature that come from a device's raw logs: key events, and motion."""
 
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
-from confide.study.arrays import ArrayFeature, Shapes
+from confide.study.arrays import ArrayFeature, Arrays, Shapes
 from confide.study.section import Names, Number
+
+if TYPE_CHECKING:
+    from confide.data.arrays.reading import Reading
 
 MAX_STEPS = 2000
 ACCELEROMETER = ("acc_x", "acc_y", "acc_z")
@@ -32,6 +35,11 @@ class Keys(ArrayFeature):
         views = {"letters": LETTER_CHANNELS, "special": SPECIAL_KEYS}
         views |= {"accelerometer": ACCELEROMETER} if self.accelerometer else {}
         return {f"{name}.{view}": (self.steps, len(channels)) for view, channels in views.items()}
+
+    def read(self, reading: "Reading") -> Arrays:
+        from confide.data.arrays.keys import read_keys
+
+        return read_keys(self, reading)
 
 
 class Motion(ArrayFeature):
@@ -62,3 +70,8 @@ class Motion(ArrayFeature):
 
     def shapes(self, name: str) -> Shapes:
         return {name: (self.steps, len(self.channels))}
+
+    def read(self, reading: "Reading") -> Arrays:
+        from confide.data.arrays.motion import read_motion
+
+        return read_motion(self, reading)

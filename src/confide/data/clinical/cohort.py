@@ -13,6 +13,7 @@ from confide.data.clinical.files import File, export_files
 from confide.data.clinical.history import ConceptSet, History, concept_sets
 from confide.data.clinical.omop import omop_identifiers, read_omop
 from confide.data.clinical.patient_rows import patient_rows
+from confide.data.clinical.settings import Cohort
 from confide.data.clinical.store import Store
 from confide.data.clinical.table_files import TableFiles, table_of
 from confide.data.from_tables import load_rows
@@ -56,11 +57,10 @@ def load_cohort(
 
 def cohort_table(study: Study, source: object, *, outcomes: bool = True) -> tuple[pl.DataFrame, History]:
     """The patient column and one column for each feature and outcome; and the history that they come from."""
-    origin = source_name(source)
-    if not study.cohort:
-        raise ConfideError(f"{origin}: a database needs a study with a `[cohort]`. Add one, or give a table.")
-    history = _history(str(source), concept_sets(study, study.cohort, outcomes=outcomes))
-    rows, notes = patient_rows(study, study.cohort, history, origin, outcomes=outcomes)
+    cohort = Cohort.of(study)
+    assert cohort
+    history = _history(str(source), concept_sets(study, cohort, outcomes=outcomes))
+    rows, notes = patient_rows(study, cohort, history, source_name(source), outcomes=outcomes)
     return rows, replace(history, notes=notes + history.notes)
 
 

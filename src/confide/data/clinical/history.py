@@ -6,6 +6,7 @@ from datetime import date
 import polars as pl
 
 from confide.data.clinical.settings import Cohort, Window
+from confide.data.codes.settings import CodeSet
 from confide.errors import ConfideError
 from confide.study import Study
 
@@ -52,8 +53,8 @@ def concept_sets(study: Study, cohort: Cohort, *, outcomes: bool) -> dict[str, C
     for name, feature in study.features.items():
         if isinstance(feature, Window):
             sets[f"features.{name}"] = ConceptSet(feature.concepts, feature.descendants, feature.optional)
-    for name in study.array_features if study.task == "select" else ():
-        sets[f"features.{name}"] = ConceptSet(study.code_set.candidates, descendants=False)
+    for name, codes in CodeSet.among(study).items():
+        sets[f"features.{name}"] = ConceptSet(codes.candidates, descendants=False)
     for name, outcome in study.outcomes.items():
         if outcomes and isinstance(outcome, Window):
             sets[f"outcomes.{name}"] = ConceptSet(outcome.concepts, outcome.descendants)

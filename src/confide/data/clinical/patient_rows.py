@@ -7,6 +7,7 @@ import polars as pl
 from confide.data.clinical.history import ENTRY, EXCLUDE, History
 from confide.data.clinical.settings import MAX_DAYS, PATIENT, ClinicalFeature, ClinicalOutcome, Cohort, Window
 from confide.data.clinical.units import in_unit
+from confide.data.codes.settings import CodeSet
 from confide.errors import ConfideError
 from confide.study import Study
 
@@ -52,8 +53,8 @@ def patient_rows(
                 columns[name] = _outcome(section, members, found, f"{origin}: {place}")
             if found.is_empty() and isinstance(section, Window) and section.concepts:
                 notes.append(f"{place}: nobody in the cohort has a record of its concepts. Check the codes.")
-    for name in study.array_features if study.task == "select" else ():
-        columns[name] = _code_lists(study.code_set.days_before, members, events(f"features.{name}"), origin)
+    for name, codes in CodeSet.among(study).items():
+        columns[name] = _code_lists(codes.days_before, members, events(f"features.{name}"), origin)
     return pl.DataFrame(columns), notes
 
 

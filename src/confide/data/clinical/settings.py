@@ -1,22 +1,24 @@
 """A study on health records: who enters and when, and the windows that features and outcomes come from."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    SerializeAsAny,
     StrictBool,
     StrictInt,
-    ValidationInfo,
     model_validator,
 )
 
 from confide.study.features import Feature
 from confide.study.outcomes import Outcome
+from confide.study.row_sources import RowSource
 from confide.study.section import Names, Range, Section
+
+if TYPE_CHECKING:
+    from confide.data.loading import Reader
 
 MAX_CONCEPTS = 10_000
 MAX_DAYS = 50_000
@@ -48,17 +50,6 @@ def _near_then_far(days: tuple[int, int]) -> tuple[int, int]:
 Concepts = Annotated[tuple[int | str, ...], BeforeValidator(_concepts), Field(max_length=MAX_CONCEPTS)]
 Days = Annotated[StrictInt, Field(ge=0, le=MAX_DAYS)]
 DaysWindow = Annotated[tuple[Days, Days], AfterValidator(_near_then_far)] | Days
-
-
-class Cohort(Section):
-    """A patient's index date is the day of their first record of an `entry` concept."""
-
-    entry: Concepts = Field(min_length=1)
-    exclude: Concepts = ()
-    descendants: StrictBool = False
-    age: Range | None = None
-    prior_days: Days = 0
-    follow_up_days: Days = 0
 
 
 class Window(Section):
@@ -125,16 +116,52 @@ class ClinicalOutcome(Window, Outcome):
         return self
 
 
-def with_cohort_defaults(study: Any) -> Any:
-    """The study document with what a cohort implies: its patient column, and a column for each outcome."""
-    if not isinstance(study, dict) or study.get("cohort") is None:
-        return study
-    data, outcomes = study.get("data", {}), study.get("outcomes")
-    if isinstance(data, dict):
-        study = study | {"data": {"patient": PATIENT} | data}
-    if isinstance(outcomes, dict):
-        study = study | {"outcomes": {name: _in_column(name, table) for name, table in outcomes.items()}}
-    return study
+class Cohort(RowSource):
+    """A patient's index date is the day of their first record of an `entry` concept."""
+
+    table: ClassVar = "cohort"
+    reads_databases: ClassVar = True
+    entry: Concepts = Field(min_length=1)
+    exclude: Concepts = ()
+    descendants: StrictBool = False
+    age: Range | None = None
+    prior_days: Days = 0
+    follow_up_days: Days = 0
+
+    @classmethod
+    def refuse_own_keys(cls, table: dict[str, Any]) -> None:
+        if "concepts" in table or "person" in table:
+            raise ValueError("`concepts` and `person` need a `[cohort]` table, which sets the index date")
+
+    def with_defaults(self, document: dict[str, Any]) -> dict[str, Any]:
+        """A cohort implies its patient column, and a column for each outcome."""
+        data, outcomes = document.get("data", {}), document.get("outcomes")
+        if isinstance(data, dict):
+            document = document | {"data": {"patient": PATIENT} | data}
+        if isinstance(outcomes, dict):
+            document = document | {
+                "outcomes": {name: _in_column(name, own) for name, own in outcomes.items()}
+            }
+        return document
+
+    def feature(self, table: dict[str, Any]) -> Feature:
+        if "range" not in table and table.get("take", "any") == "any" and table.get("person") != "age":
+            table = {"levels": SEXES if table.get("person") == "sex" else (0, 1)} | table
+        return ClinicalFeature.model_validate(table)
+
+    def outcome(self, table: dict[str, Any]) -> Outcome:
+        if "instrument" in table:
+            raise ValueError(
+                "in a study with a cohort, name the total's code in `concepts`, not an `instrument`"
+            )
+        if not {"cutoff", "kind"} & set(table) and table.get("take", "any") == "any":
+            table = {"positive": 1} | table
+        return ClinicalOutcome.model_validate(table)
+
+    def reader(self, source: object) -> "Reader | None":
+        from confide.data.clinical.cohort import is_clinical, load_cohort
+
+        return load_cohort if is_clinical(source) else None
 
 
 def _in_column(name: str, outcome: Any) -> Any:
@@ -143,36 +170,3 @@ def _in_column(name: str, outcome: Any) -> Any:
     if outcome.get("column", name) not in (name, [name], (name,)):
         raise ValueError(f"outcomes.{name}: in a study with a cohort, give `concepts` and no `column`")
     return outcome | {"column": name}
-
-
-def _is_clinical(table: Any, study: ValidationInfo) -> bool:
-    if not isinstance(table, dict):
-        return False
-    # A faulty cohort is absent from the validated data, where no cohort at all is None.
-    if study.data.get("cohort", True) is not None:
-        return True
-    if "concepts" in table or "person" in table:
-        raise ValueError("`concepts` and `person` need a `[cohort]` table, which sets the index date")
-    return False
-
-
-def _feature(table: Any, study: ValidationInfo) -> Any:
-    if not _is_clinical(table, study):
-        return table
-    if "range" not in table and table.get("take", "any") == "any" and table.get("person") != "age":
-        table = {"levels": SEXES if table.get("person") == "sex" else (0, 1)} | table
-    return ClinicalFeature.model_validate(table)
-
-
-def _outcome(table: Any, study: ValidationInfo) -> Any:
-    if not _is_clinical(table, study):
-        return table
-    if "instrument" in table:
-        raise ValueError("in a study with a cohort, name the total's code in `concepts`, not an `instrument`")
-    if not {"cutoff", "kind"} & set(table) and table.get("take", "any") == "any":
-        table = {"positive": 1} | table
-    return ClinicalOutcome.model_validate(table)
-
-
-StudyFeature = Annotated[SerializeAsAny[Feature], BeforeValidator(_feature)]
-StudyOutcome = Annotated[SerializeAsAny[Outcome], BeforeValidator(_outcome)]

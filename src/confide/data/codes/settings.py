@@ -1,15 +1,24 @@
 """A public set of candidate codes, too many to list as features, from which a study selects."""
 
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictInt, model_validator
 
-from confide.data.clinical.settings import DaysWindow, Window
-from confide.study.arrays import ArrayFeature, Shapes
+from confide.data.clinical.settings import Cohort, DaysWindow, Window
+from confide.study import Study
+from confide.study.analysis import rules_of
+from confide.study.arrays import ArrayFeature, Arrays, Shapes
 from confide.study.section import ListedCode
 
+if TYPE_CHECKING:
+    from confide.data.arrays.reading import Reading
+
 MAX_CANDIDATES = 200_000
+_ONLY_TO_SELECT = (
+    'task = "select" and one feature of kind = "codes" go together, with no feature of another kind. '
+    "To train on codes, select some first"
+)
 
 
 def _first_then_last(ends: tuple[int, int]) -> tuple[int, int]:
@@ -25,10 +34,19 @@ IdRange = Annotated[tuple[Id, Id], AfterValidator(_first_then_last)]
 class CodeSet(ArrayFeature):
     """A row holds a bit for each candidate. With a cohort, candidates are concept ids in `days` before the index."""
 
+    lists_codes: ClassVar = True
+    not_synthetic: ClassVar = "codes to select from"
     kind: Literal["codes"]
     codes: tuple[ListedCode, ...] = Field(default=(), fail_fast=True)
     ranges: tuple[IdRange, ...] = Field(default=(), fail_fast=True)
     days: DaysWindow | None = None
+
+    @classmethod
+    def of(cls, study: Study) -> Self:
+        """The candidates of a selection. Raises ValueError unless they are its only feature with a kind."""
+        if not len(found := cls.among(study)) == len(study.array_features) == 1:
+            raise ValueError(_ONLY_TO_SELECT)
+        return next(iter(found.values()))
 
     @cached_property
     def candidates(self) -> tuple[int | str, ...]:
@@ -42,11 +60,29 @@ class CodeSet(ArrayFeature):
     def shapes(self, name: str) -> Shapes:
         return {name: ((len(self.candidates) + 7) // 8,)}
 
-    def feature(self, name: str, code: int | str, *, cohort: bool) -> dict[str, Any]:
+    def feature(self, study: Study, name: str, code: int | str) -> dict[str, Any]:
         """One candidate, as a later study lists it."""
-        if cohort:
+        if Cohort.of(study):
             return {"concepts": code} | ({} if self.days is None else {"days": self.days})
         return {"column": self.columns(name), "has": code}
+
+    def check(self, study: Study, name: str) -> None:
+        if not rules_of(study.task).takes_codes or len(study.array_features) > 1:
+            raise ValueError(_ONLY_TO_SELECT)
+        if not Cohort.of(study):
+            if self.days is not None:
+                raise ValueError(
+                    f"features.{name}: `days` needs a `[cohort]` table, which sets the index date"
+                )
+        elif self.column or not all(isinstance(code, int) and code > 0 for code in self.candidates):
+            raise ValueError(
+                f"features.{name}: with a cohort, candidates are OMOP concept ids above 0, and take no `column`"
+            )
+
+    def read(self, reading: "Reading") -> Arrays:
+        from confide.data.codes.reading import read_codes
+
+        return read_codes(self, reading)
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:

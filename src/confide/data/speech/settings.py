@@ -1,10 +1,16 @@
 """The kinds of feature that come from a column of recordings."""
 
+from typing import TYPE_CHECKING, ClassVar
+
 from pydantic import Field, StrictInt
 
-from confide.study.arrays import ArrayFeature, Shapes
+from confide.study import Study
+from confide.study.arrays import ArrayFeature, Arrays, RawInput, Shapes
 from confide.study.pretrained import ModelName, Pretrained, Revision
 from confide.study.section import Number
+
+if TYPE_CHECKING:
+    from confide.data.arrays.reading import Reading
 
 # Samples a second; in a frame of 25 ms; and in the 10 ms from one frame to the next.
 RATE, FRAME, HOP = 16_000, 400, 160
@@ -14,12 +20,29 @@ COEFFICIENTS = 13
 class Recording(ArrayFeature):
     """A recording is heard in windows of `seconds`."""
 
+    raw_input: ClassVar = RawInput(
+        f"one recording a call, as 1 × any number of samples: mono, {RATE:,} a second, at any loudness",
+        "no samples",
+        f"np.random.default_rng(0).standard_normal((1, {3 * RATE}), np.float32)",
+    )
     seconds: Number = Field(default=1, ge=0.25, le=30)
 
     @property
     def samples(self) -> int:
         """In a window: a whole number of pairs of hops, as Whisper halves its frames."""
         return 2 * HOP * round(self.seconds * RATE / (2 * HOP))
+
+    def check(self, study: Study, name: str) -> None:
+        if not study.data.patient:
+            raise ValueError(
+                f"features.{name}: give `data.patient`, the column that names the speaker. All of a "
+                "speaker's recordings must be protected as one, and stay on one side of the split"
+            )
+
+    def read(self, reading: "Reading") -> Arrays:
+        from confide.data.speech.recordings import read_recordings
+
+        return read_recordings(self, reading)
 
 
 class Mfcc(Recording):

@@ -12,13 +12,12 @@ from pydantic import Field, StrictBool, StrictInt, field_validator
 from confide.data.tables.cells import readable
 from confide.data.tables.problems import Problems, nearest_column, shown
 from confide.data.tables.table import Column, Request, Table
-from confide.data.windows.settings import Zone
 from confide.errors import ConfideError, nearest
 from confide.files import stem_of
 from confide.study import Study
 from confide.study.codes import NEARLY_ZERO, code_key, distinct, fold
 from confide.study.documents import read_toml, validated
-from confide.study.section import Code, Codes, Name, Names, Number, Section
+from confide.study.section import Code, Codes, Name, Names, Number, Section, Zone
 
 FILE_NAME = "mapping.toml"
 # How like a name a key must be to count as a typing slip, from 0 to 1.
@@ -224,18 +223,14 @@ def _groups(study: Study, site_column: str | None) -> dict[str, tuple[tuple[str,
         groups |= {column: ((column,), "code") for column in array.columns(name)}
         groups |= {f"{name}.{own}": ((f"{name}.{own}",), kind) for own, kind in array.log_columns.items()}
         groups[name] = array.column or (name,), "code"
-    if minutes := study.actigraphy:
-        groups |= {name: ((name,), "number") for name in (minutes.time, minutes.activity, minutes.days)}
+    rows = study.row_source
+    groups |= {name: ((name,), "number") for name in (*rows.log_columns, *rows.number_columns)}
     for name, outcome in study.outcomes.items():
         kind = "item" if outcome.items else "code" if outcome.positive else "number"
         groups[name] = outcome.items or outcome.column, kind
     groups |= {name: ((name,), kind) for names, kind in list(groups.values()) for name in names}
-    groups |= {
-        name: ((name,), "code") for name in (study.data.patient, study.data.freesurfer, site_column) if name
-    }
-    if study.windows:
-        groups |= {name: ((name,), "code") for name in (*study.windows.date, *study.windows.form_date)}
-    return groups
+    text = (study.data.patient, study.data.freesurfer, site_column, *rows.text_columns)
+    return groups | {name: ((name,), "code") for name in text if name}
 
 
 def _resolved(rule: Rule, names: tuple[str, ...], kind: str, place: str) -> dict[str, Rule]:

@@ -1,13 +1,15 @@
 """The kinds of feature that come from text: a frozen encoding, or its words one by one."""
 
-from typing import Annotated, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
-from confide.data.windows.settings import Zone
-from confide.study.arrays import ArrayFeature, Shapes
+from confide.study.arrays import ArrayFeature, Arrays, Shapes
 from confide.study.pretrained import ModelName, Pretrained, Revision
-from confide.study.section import Name, Names, Number, Section
+from confide.study.section import Name, Names, Number, Section, Zone
+
+if TYPE_CHECKING:
+    from confide.data.arrays.reading import Reading
 
 
 class Encoder(NamedTuple):
@@ -86,6 +88,11 @@ class Text(Written):
             raise ValueError(f"`{self.encoder}` is {self.known.width} wide. Remove `width`")
         return self
 
+    def read(self, reading: "Reading") -> Arrays:
+        from confide.data.text.readers import read_text
+
+        return read_text(self, reading)
+
 
 class Words(Written):
     """The first `steps` words, each as its hash, its sentence, and whether each list of `lexicon` has it.
@@ -105,6 +112,11 @@ class Words(Written):
         vectors: Shapes = {f"{name}.vectors": (self.steps, self.width)} if self.vectors else {}
         return {name: (self.steps, 2 + len(self.lexicon)), **vectors}
 
+    def read(self, reading: "Reading") -> Arrays:
+        from confide.data.text.readers import read_words
+
+        return read_words(self, reading)
+
 
 class Tokens(Written):
     """The first `steps` tokens, as the tokenizer of `encoder` numbers them."""
@@ -118,3 +130,8 @@ class Tokens(Written):
 
     def shapes(self, name: str) -> Shapes:
         return {name: (self.steps,)}
+
+    def read(self, reading: "Reading") -> Arrays:
+        from confide.data.text.readers import read_tokens
+
+        return read_tokens(self, reading)

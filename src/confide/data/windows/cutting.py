@@ -11,7 +11,7 @@ from confide.data.windows.settings import Windows
 def cut(
     windows: Windows, days: pl.DataFrame, samples: pl.DataFrame
 ) -> tuple[NDArray[np.float32], NDArray[np.float64], NDArray[np.bool_]]:
-    """For each sample: its days, oldest first; `Windows.statistics`; and whether it has enough days."""
+    """For each sample: its days, oldest first; `Windows.derived`; and whether it has enough days."""
     places = days.select(KEY).with_row_index()
     rows = np.column_stack(
         [

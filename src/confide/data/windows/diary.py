@@ -17,6 +17,7 @@ from confide.data.tables.mapping import Mapping
 from confide.data.tables.problems import Problems, shown
 from confide.data.tables.table import Column, Table
 from confide.data.times import days_of
+from confide.data.windows.settings import Windows
 from confide.study import Feature, Study
 
 AnyFeature = TypeVar("AnyFeature", bound=Feature)
@@ -41,8 +42,9 @@ class Diary:
     _everyone: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
 
     def __post_init__(self) -> None:
-        assert self.study.windows
-        self._windows, derived = self.study.windows, self.study.windows.statistics
+        windows = Windows.of(self.study)
+        assert windows
+        self._windows, derived = windows, windows.derived
         self._own = {name: feature for name, feature in self.study.features.items() if name not in derived}
 
     def read(self, tables: Sequence[Table]) -> None:

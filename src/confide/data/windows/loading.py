@@ -9,7 +9,7 @@ from confide.data.tables import limits
 from confide.data.tables.mapping import Mapping
 from confide.data.windows.cutting import cut
 from confide.data.windows.diary import KEY, Diary
-from confide.data.windows.settings import DAYS
+from confide.data.windows.settings import DAYS, Windows
 from confide.errors import ConfideError
 from confide.kernel.patients.records import Records
 from confide.kernel.patients.stack import Stack
@@ -21,7 +21,7 @@ def load_windows(
     study: Study, source: Source, site: Mapping, *, outcomes: bool, site_column: str | None
 ) -> Loaded:
     """A row for each form that has enough days. Without `outcomes`, a row for each day of each person."""
-    windows, origin = study.windows, origin_of(source)
+    windows, origin = Windows.of(study), origin_of(source)
     assert windows
     tables, notes = study_tables(study, source, site, outcomes=outcomes, site_column=site_column)
     diary = Diary(study, site, origin, outcomes=outcomes, site_column=site_column)

@@ -1,29 +1,27 @@
 """A study on daily sensing: a sample is a dated form, with the days that lead up to it."""
 
-from typing import Annotated, Literal, Self
-from zoneinfo import ZoneInfo
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictInt, model_validator
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, StrictInt, model_validator
 
+from confide.study import Study
+from confide.study.arrays import Shapes, noise_around
 from confide.study.features import Feature
-from confide.study.section import Name, Names, Section
+from confide.study.row_sources import RowSource
+from confide.study.section import Name, Names, Zone
+from confide.wording import counted
+
+if TYPE_CHECKING:
+    from confide.data.loading import Reader
 
 MAX_DAYS = 366
 MAX_DAILY_FEATURES = 1000
 # The array that holds a sample's days, oldest first, and the models that take it.
 DAYS = "days"
 SEQUENCE_MODELS = ("birnn",)
-
-
-def known_zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"`{name}` is not a time zone. Give a name such as Europe/Athens") from None
-    return name
-
-
-Zone = Annotated[Name, AfterValidator(known_zone)]
 
 
 class DailyFeature(Feature):
@@ -36,9 +34,11 @@ class DailyFeature(Feature):
         return self
 
 
-class Windows(Section):
+class Windows(RowSource):
     """`days` counts the form's own day. A day is present if it has a value of any daily feature."""
 
+    table: ClassVar = "windows"
+    reports_patterns: ClassVar = True
     date: Names = Field(default=("date",), min_length=1)
     form_date: Names = ()
     time_zone: Zone | None = None
@@ -59,8 +59,8 @@ class Windows(Section):
             found.setdefault(feature.group, []).append(place)
         return found
 
-    @property
-    def statistics(self) -> dict[str, Feature]:
+    @cached_property
+    def derived(self) -> dict[str, Feature]:
         """Each daily feature's mean and standard deviation over the window, as features of a sample."""
         found = {}
         for name, feature in self.features.items():
@@ -68,6 +68,65 @@ class Windows(Section):
             found[f"{name}_mean"] = Feature(range=(low, high))
             found[f"{name}_sd"] = Feature(range=(0, (high - low) / 2))
         return found
+
+    @property
+    def read_features(self) -> dict[str, Feature]:
+        return dict(self.features)
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        return (*self.date, *self.form_date)
+
+    @property
+    def date_column(self) -> str:
+        return self.date[0]
+
+    def shapes(self, study: Study) -> Shapes:
+        return {DAYS: (self.days, len(self.features))} if study.model.kind in SEQUENCE_MODELS else {}
+
+    def check(self, study: Study) -> None:
+        if not study.data.patient:
+            raise ValueError(
+                "windows: give `data.patient`, the column that ties a person's days to their forms"
+            )
+        if study.array_features:
+            raise ValueError(
+                "windows: they go with neither a `[cohort]` nor a feature with a `kind`. Remove one"
+            )
+        for name in self.features.keys() & study.features.keys():
+            raise ValueError(f"features.{name}: a daily feature has this name too. Rename one")
+        if self.date[0] in (study.data.patient, *study.outcomes):
+            raise ValueError(
+                f"windows.date: `{self.date[0]}` names the patient or an outcome too. Rename one"
+            )
+
+    def reader(self, source: object) -> "Reader":
+        from confide.data.windows.loading import load_windows
+
+        return load_windows
+
+    def synthetic(
+        self,
+        shape: tuple[int, ...],
+        levels: NDArray[np.float32],
+        random: np.random.Generator,
+        features: NDArray[np.float64],
+    ) -> NDArray[Any]:
+        """Days that vary around each row's own means, in proportion to its standard deviations."""
+        statistics = features[:, None, -len(self.derived) :]
+        means, spreads = statistics[..., ::2], statistics[..., 1::2]
+        return (means + spreads / 2 * noise_around(levels, shape, random)).astype(np.float32)
+
+    def array_words(self) -> str:
+        return f": days, oldest first, by {', '.join(self.features)}"
+
+    def methods_words(self, study: Study) -> list[str]:
+        complete = "complete " * (self.gaps == "drop")
+        return [
+            f"A sample was one form with the {counted(self.days, 'day')} that ended on its date, and needed "
+            f"{counted(self.fewest_days, f'{complete}day')} of data. Each daily predictor entered as its mean and "
+            f"standard deviation{', and day by day' * bool(study.array_shapes)}."
+        ]
 
     @model_validator(mode="after")
     def _enough_days(self) -> Self:

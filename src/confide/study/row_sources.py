@@ -1,0 +1,152 @@
+"""Where a study's rows come from: the site's table as it is, or a source that a table of the study sets up."""
+
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from confide.registry import Registry
+from confide.study.arrays import Shapes, noise_around
+from confide.study.features import Feature
+from confide.study.outcomes import Outcome
+from confide.study.section import Section
+
+if TYPE_CHECKING:
+    from confide.data.loading import Reader
+    from confide.study.schema import Study
+
+
+class RowSource(Section):
+    """A source of rows subclasses this with its own keys. This class itself is the plain table."""
+
+    # The table's name in the study file, under which `ROW_SOURCES` lists the class.
+    table: ClassVar[str] = ""
+    # Whether its reader takes a database or an export of one. No mapping file is looked for there.
+    reads_databases: ClassVar[bool] = False
+    # Whether a report shows how outcomes occur together, unless the study says otherwise.
+    reports_patterns: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, study: "Study") -> Self | None:
+        """The study's source of rows, if it is of this class."""
+        return study.row_source if isinstance(study.row_source, cls) else None
+
+    @classmethod
+    def refuse_own_keys(cls, table: dict[str, Any]) -> None:
+        """Raise ValueError if a feature or outcome of another source has a key that only this one gives."""
+
+    def with_defaults(self, document: dict[str, Any]) -> dict[str, Any]:
+        """The study document with the keys that this source implies."""
+        return document
+
+    def feature(self, table: dict[str, Any]) -> Feature:
+        """A plain feature from its table in the study."""
+        return Feature.model_validate(_without_others_keys(table, Feature))
+
+    def outcome(self, table: dict[str, Any]) -> Outcome:
+        """An outcome from its table in the study."""
+        return Outcome.model_validate(_without_others_keys(table, Outcome))
+
+    def check(self, study: "Study") -> None:
+        """Raise ValueError, with the key and the mend, if the rest of the study does not fit this source."""
+
+    @property
+    def derived(self) -> dict[str, Feature]:
+        """The features that it computes. They follow the study's own plain features."""
+        return {}
+
+    @property
+    def read_features(self) -> dict[str, Feature]:
+        """The features that it reads from the site's tables to compute those."""
+        return {}
+
+    @property
+    def feature_columns(self) -> dict[str, tuple[str, ...]]:
+        """The columns behind each predictor that it takes from files other than the site's tables."""
+        return {}
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        """Further columns of the site's tables that it reads as text."""
+        return ()
+
+    @property
+    def number_columns(self) -> tuple[str, ...]:
+        """Further columns of the site's tables that it reads as numbers."""
+        return ()
+
+    @property
+    def log_columns(self) -> tuple[str, ...]:
+        """The columns of its own files that a mapping file may name."""
+        return ()
+
+    @property
+    def date_column(self) -> str:
+        """The name of the date in predictions, where each row is a day."""
+        return "date"
+
+    @property
+    def definitions(self) -> dict[str, object]:
+        """The settings, by key, that a study must share with a saved model to validate it."""
+        return {}
+
+    def shapes(self, study: "Study") -> Shapes:
+        """One row's shape in each array that it gives the study's model."""
+        return {}
+
+    def reader(self, source: object) -> "Reader | None":
+        """The function that reads `source`, imported only now. With None it is read as a plain table.
+
+        A patient's rows must depend on that patient's data alone.
+        """
+        return None
+
+    def synthetic(
+        self,
+        shape: tuple[int, ...],
+        levels: NDArray[np.float32],
+        random: np.random.Generator,
+        features: NDArray[np.float64],
+    ) -> NDArray[Any]:
+        """Like `ArrayFeature.synthetic`, for one of its `shapes`. `features` has each row's plain features."""
+        return noise_around(levels, shape, random)
+
+    def array_words(self) -> str:
+        """What the axes of its arrays are, for the model card."""
+        return ""
+
+    def methods_words(self, study: "Study") -> list[str]:
+        """Sentences for a report's methods that say what one row was."""
+        return []
+
+
+ROW_SOURCES: Registry[type[RowSource]] = Registry(
+    "study",
+    "confide.sources",
+    {
+        "cohort": "confide.data.clinical.settings:Cohort",
+        "windows": "confide.data.windows.settings:Windows",
+        "actigraphy": "confide.data.actigraphy.settings:Actigraphy",
+    },
+)
+
+
+def with_row_source(document: dict[str, Any], known: set[str]) -> dict[str, Any]:
+    """The document with its source's defaults, and with that source's table, not `known`, as `row_source`."""
+    listed = {key: kind for key in document if key not in known and (kind := ROW_SOURCES.find(str(key)))}
+    given = [key for key in listed if document[key] is not None]
+    if len(given) > 1:
+        raise ValueError(f"{given[1]}: it goes with no `[{given[0]}]`, as each makes the rows. Remove one")
+    source = RowSource()
+    for key in given:
+        source = TypeAdapter(dict[str, listed[key]]).validate_python({key: document[key]})[key]  # type: ignore[valid-type]
+    rest = {key: value for key, value in document.items() if key not in listed}
+    return source.with_defaults(rest) | {"row_source": source}
+
+
+def _without_others_keys(table: dict[str, Any], schema: type[Section]) -> dict[str, Any]:
+    # Only an unknown key makes every source load.
+    for name in ROW_SOURCES.names() if table.keys() - schema.model_fields.keys() else ():
+        ROW_SOURCES.load(name).refuse_own_keys(table)
+    return table
