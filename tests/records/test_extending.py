@@ -85,7 +85,7 @@ def test_a_new_kind_is_checked_read_and_made_up(file):
     np.testing.assert_equal(load_records(study, file).records.arrays["dial"][:], [[0, 0, 7], [np.nan] * 3])
     made_up = synthetic_records(study, 50, 0.5, seed=0).arrays["dial"][:]
     assert (made_up.shape, set(made_up.flat)) == ((50, 3), set(range(10)))
-    with pytest.raises(ConfideError, match="features.dial: digits need"):
+    with pytest.raises(ConfideError, match=r"features\.dial: digits need"):
         parse_study(document | {"data": {}})
 
 

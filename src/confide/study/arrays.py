@@ -80,7 +80,7 @@ class ArrayFeature(Section):
         raise NotImplementedError
 
     def synthetic(
-        self, shape: tuple[int, ...], levels: NDArray[np.float32], random: np.random.Generator
+        self, shape: tuple[int, ...], levels: NDArray[Any], random: np.random.Generator
     ) -> NDArray[Any]:
         """Made-up values of one of its arrays, or of its vector.
 
@@ -98,7 +98,7 @@ class ArrayFeature(Section):
 
 
 def noise_around(
-    levels: NDArray[np.float32], shape: tuple[int, ...], random: np.random.Generator
+    levels: NDArray[Any], shape: tuple[int, ...], random: np.random.Generator
 ) -> NDArray[np.float32]:
     """A row of `shape` for each level: standard normal noise around it."""
     noise = random.standard_normal((len(levels), *shape), np.float32)

@@ -37,8 +37,8 @@ def check_together(study: "Study") -> None:
     if rules.split and study.data.split != rules.split:
         raise ValueError(f'data.split: with task = "{study.task}" every patient {rules.role}. Remove the key')
     rules.check(study)
-    for name, array in study.array_features.items():
-        array.check(study, name)
+    for name, own in study.array_features.items():
+        own.check(study, name)
     _check_roles(study)
     _check_folds(study)
     study.row_source.check(study)

@@ -105,7 +105,7 @@ class RowSource(Section):
     def synthetic(
         self,
         shape: tuple[int, ...],
-        levels: NDArray[np.float32],
+        levels: NDArray[Any],
         random: np.random.Generator,
         features: NDArray[np.float64],
     ) -> NDArray[Any]:
