@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from pkgutil import resolve_name
 from typing import ClassVar
 
 import numpy as np
@@ -87,6 +88,11 @@ def test_a_new_kind_is_checked_read_and_made_up(file):
     assert (made_up.shape, set(made_up.flat)) == ((50, 3), set(range(10)))
     with pytest.raises(ConfideError, match=r"features\.dial: digits need"):
         parse_study(document | {"data": {}})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_names_a_reader(kind):
+    assert callable(resolve_name(KINDS.load(kind).reader))
 
 
 def test_a_new_source_is_read_and_counts_toward_the_digest(file):

@@ -1,4 +1,4 @@
-"""From a site's tables to its records, a row each. Other kinds of study build on these steps."""
+"""From a site's tables to its records, a row each. Other sources of rows build on these steps."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from confide.data.tables.freesurfer import with_subjects
 from confide.data.tables.identifiers import canonical_form, identifiers, site_names
 from confide.data.tables.mapping import Mapping
 from confide.data.tables.reading import read_tables
-from confide.data.tables.table import Request, Table
+from confide.data.tables.table import Table
 from confide.errors import ConfideError
 from confide.kernel.patients.records import Records
 from confide.study import Study
@@ -79,15 +79,12 @@ def study_tables(
     subject = [study.data.freesurfer] if study.data.freesurfer else []
     text += subject
     names = [*text, *features, *answers]
-    request = Request(
-        names=site.site_names(names),
+    request = site.file.request(
+        site.site_names(names),
         numeric=site.site_names(names) - site.site_names(text),
         patient=site.site_names(patient),
         outcomes=site.site_names(answers),
-        encoding=site.file.encoding,
-        trust_quotes=site.file.trust_quotes,
         sheet=site.file.sheet,
-        decimal=site.file.decimal,
         one_name_will_do=not patient,
     )
     tables, notes = read_tables(source, request, origin_of(source))
@@ -99,7 +96,7 @@ def study_tables(
 
 
 def _check_not_omop(tables: list[Table]) -> None:
-    """Only the reader of health records sees that two of an export's persons have one record number."""
+    """Refuse an OMOP export, since only the cohort's reader merges persons who share a record number."""
     for table in tables if len(tables) > 1 else ():
         if {"person_id", "person_source_value"} <= set(map(fold, table.header)):
             raise ConfideError(

@@ -8,7 +8,7 @@ import polars as pl
 
 from confide.data.dates import TIME, day_first, parse_dates
 from confide.data.tables.cells import NO_VALUE, readable
-from confide.data.tables.problems import Problems, shown
+from confide.data.tables.problems import Problems, place_of, shown
 from confide.data.tables.table import Column
 from confide.errors import ConfideError
 
@@ -79,7 +79,7 @@ def _utc(times: pl.DataFrame) -> pl.Series:
 
 
 def _local(times: pl.DataFrame, zone: str | None) -> pl.Series:
-    """Without a zone, an offset is taken to be the person's own."""
+    """Local time in `zone`. Without a zone, the time as written is taken to be local."""
     if zone is None:
         return times["written"]
     moved = _utc(times).dt.replace_time_zone("UTC").dt.convert_time_zone(zone).dt.replace_time_zone(None)
@@ -91,7 +91,7 @@ def _read(column: Column) -> pl.DataFrame:
 
     `fraction` is the part of a second that `written` leaves out.
     """
-    values, where = readable(column), f"{column.origin}, column {shown(column.name)}"
+    values, where = readable(column), place_of(column)
     text = values.fill_nan(None) if values.dtype.is_float() else values
     text = text.cast(pl.String)
     order = cache(lambda: day_first(text.str.strip_chars(), where))

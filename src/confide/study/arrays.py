@@ -1,5 +1,6 @@
 """A feature with a `kind`: one that gives each row arrays, such as a sequence, in place of one value."""
 
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -27,10 +28,12 @@ class RawInput(NamedTuple):
 class ArrayFeature(Section):
     """A kind of feature subclasses this with its own keys, and `study.kinds.KINDS` lists it.
 
-    It needs `read`, and either `shapes` or `vector_width`. `column` is the table's column that leads to a
-    row's data.
+    It needs a `reader` or its own `read`, and either `shapes` or `vector_width`. `column` is the table's
+    column that leads to a row's data.
     """
 
+    # The function of the feature and a `Reading` that `read` calls, as "module:name". It is imported only then.
+    reader: ClassVar[str]
     # The columns of its logs, each a `number` or a `code`. A mapping file names one as FEATURE.COLUMN.
     log_columns: ClassVar[dict[str, str]] = {}
     # Whether the patient column may be its `column`, as the name of each person's folder.
@@ -74,10 +77,9 @@ class ArrayFeature(Section):
     def read(self, reading: "Reading") -> Arrays:
         """Float32 arrays of its `shapes`, or its vector under its name, with a row for each row of the table.
 
-        NaN means missing. A row must depend on that patient's data alone. Import the reader inside this method,
-        so that reading a study does not.
+        NaN means missing. A row must depend on that patient's data alone.
         """
-        raise NotImplementedError
+        return dict(resolve_name(self.reader)(self, reading))
 
     def synthetic(
         self, shape: tuple[int, ...], levels: NDArray[Any], random: np.random.Generator

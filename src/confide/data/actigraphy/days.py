@@ -14,7 +14,7 @@ _REACH = 10
 
 
 def filled(counts: Array) -> Array:
-    """A missing minute takes that minute's median on the other days or, if none has it, its neighbours' line."""
+    """Fill a missing minute with its median on the other days or, if none has it, by linear interpolation."""
     missing = np.isnan(counts)
     known = missing.any(axis=0) & ~missing.all(axis=0)
     usual = np.full(DAY, np.nan)

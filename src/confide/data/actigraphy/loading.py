@@ -146,7 +146,7 @@ def _recorded_days(settings: Actigraphy, checker: Checker) -> NDArray[np.float64
 
 
 def _check_blanks(study: Study, people: Loaded) -> None:
-    """A column that was filled in for the patients alone would pass for a perfect predictor."""
+    """Refuse a feature that is blank for one whole class of an outcome, since its blanks would predict it."""
     records = people.records
     for name, blank in zip(study.read_features, np.isnan(records.features).T, strict=True):
         for head, targets in zip(study.heads, records.targets.T, strict=True):

@@ -13,7 +13,7 @@ from confide.data.tables.checking import Checker
 from confide.data.tables.files import read_file
 from confide.data.tables.mapping import Mapping
 from confide.data.tables.problems import Problems
-from confide.data.tables.table import Column, Request
+from confide.data.tables.table import Column
 from confide.data.times import GIVE_ZONE, moments_of
 from confide.errors import ConfideError
 from confide.study.codes import code_key
@@ -29,15 +29,9 @@ class Days(NamedTuple):
 
 
 def read_days(path: Path, settings: Actigraphy, site: Mapping) -> Days:
-    """The days that have enough minutes, by the person's own clock. A minute that it showed twice gets the mean."""
+    """The days that have enough minutes, in local time. A minute that the clock repeats gets the mean."""
     names, file = [settings.time, settings.activity], site.file
-    request = Request(
-        site.site_names(names),
-        site.site_names(names[1:]),
-        encoding=file.encoding,
-        trust_quotes=file.trust_quotes,
-        decimal=file.decimal,
-    )
+    request = file.request(site.site_names(names), numeric=site.site_names(names[1:]))
     tables = [site.apply(table, names) for table in read_file(path, request)]
     table, *others = [table for table in tables if table.columns] or tables[:1]
     if others:
@@ -74,7 +68,7 @@ def _clock(column: Column, zone: str | None, problems: Problems) -> pl.Series:
 
 
 def _check_epoch(seconds: NDArray[np.int64], origin: str) -> None:
-    """Counts of other lengths of time are on another scale. Without their seconds, shorter ones share a time."""
+    """Refuse rows that are not a minute apart, since counts over other epochs are on another scale."""
     steps = np.diff(np.sort(seconds))
     if len(steps) and (np.abs(steps - 60) <= 2).mean() < 0.6:
         raise ConfideError(

@@ -1,1 +1,1 @@
-"""What the readers of features with a `kind` share, and the readers of codes, typing and motion."""
+"""What the readers of features with a `kind` share, and the kinds for typing and motion."""

@@ -89,13 +89,7 @@ class Layout:
     def request(self, session: str) -> Request:
         file, names = self.reading.mapping.file, self._mapping.site_names(list(self._mapping.rules))
         key = frozenset([fold(session)])
-        return Request(
-            names | key,
-            patient=key,
-            encoding=file.encoding,
-            trust_quotes=file.trust_quotes,
-            decimal=file.decimal,
-        )
+        return file.request(names | key, patient=key)
 
     def fits(self, header: Collection[str]) -> bool:
         present = set(map(fold, header))

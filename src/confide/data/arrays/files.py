@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from confide.data.arrays.reading import Reading
-from confide.data.tables.problems import Problems, shown
+from confide.data.tables.problems import Problems, place_of
 from confide.data.tables.table import Column
 from confide.errors import ConfideError
 from confide.wording import counted
@@ -61,7 +61,7 @@ def files_of(reading: Reading, column: Column, locate: Locate, problems: Problem
     for index, (cell, row) in enumerate(zip(column.values, column.rows, strict=True)):
         if cell is None or not str(cell).strip():
             continue
-        place = f"{column.origin}, column {shown(column.name)}, row {row}"
+        place = f"{place_of(column)}, row {row}"
         with problems.collecting():
             files[index] = file = locate(str(cell), place)
             reading.claim(file, reading.person(index), place)

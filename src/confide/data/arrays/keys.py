@@ -1,6 +1,5 @@
 """Typing sessions as views. Of a key, only its class and its distance from the letter before are kept."""
 
-from dataclasses import dataclass
 from math import nan
 
 import numpy as np
@@ -28,12 +27,6 @@ _USUAL_GAPS = (10, 30_000)
 _ACCELEROMETER_INTERVAL = 60
 
 
-@dataclass(frozen=True)
-class Presses:
-    events: Events
-    durations: Floats
-
-
 def read_keys(feature: Keys, reading: Reading) -> dict[str, NDArray[np.float32]]:
     views = {name: reading.blank(shape) for name, shape in feature.shapes(reading.name).items()}
     letters, special, *moving = views.values()
@@ -41,10 +34,10 @@ def read_keys(feature: Keys, reading: Reading) -> dict[str, NDArray[np.float32]]
     for rows, events in Logs(reading, reading.column(feature.column or (reading.name,)), layout):
         with reading.checker.problems.collecting():
             presses = _presses(events, layout)
-            if len(presses.durations) < feature.fewest:
+            if len(presses["time"]) < feature.fewest:
                 short += len(rows)
                 continue
-            gaps += [np.median(np.diff(presses.events["time"]))] if len(presses.durations) > 1 else []
+            gaps += [np.median(np.diff(presses["time"]))] if len(presses["time"]) > 1 else []
             for view, steps in zip((letters, special), _views(presses), strict=True):
                 view[rows, : len(steps)] = steps[: feature.steps]
     unknown = np.nansum(special[:, :, SPECIAL_KEYS.index("other")])
@@ -74,7 +67,7 @@ def read_keys(feature: Keys, reading: Reading) -> dict[str, NDArray[np.float32]]
     return views
 
 
-def _presses(events: Events, layout: Layout) -> Presses:
+def _presses(events: Events, layout: Layout) -> Events:
     """Each press, with the time until its release. A key that repeats while it is held is one press."""
     times, durations = events["time"], events["duration"].copy()
     kept = np.zeros(len(times), bool)
@@ -105,11 +98,10 @@ def _presses(events: Events, layout: Layout) -> Presses:
                 f"{events.origin}: the event {shown(event)} is neither `down` nor `up`. "
                 f"Mend it, or give {layout.rule_for('event')} a `recode` in the mapping file."
             )
-    return Presses(events.take(kept), durations[kept])
+    return Events(events.origin, events.columns | {"duration": durations}).take(kept)
 
 
-def _views(presses: Presses) -> tuple[Floats, Floats]:
-    events = presses.events
+def _views(events: Events) -> tuple[Floats, Floats]:
     classes = np.array([keyboard.special_class(key) for key in events["key"]], np.intp)
     letter = classes == keyboard.LETTER
     places = np.array([keyboard.place(key) for key in events["key"][letter]]).reshape(-1, 2)
@@ -119,7 +111,7 @@ def _views(presses: Presses) -> tuple[Floats, Floats]:
         np.abs(np.where(np.isnan(given), np.diff(places, axis=0, prepend=nan), given)) + 0.5
     ).T
     gaps = np.diff(events["time"], prepend=nan)[letter]
-    times = np.log(np.column_stack([presses.durations[letter] / _DURATION, gaps / _GAP]).clip(min=1e-3))
+    times = np.log(np.column_stack([events["duration"][letter] / _DURATION, gaps / _GAP]).clip(min=1e-3))
     letters = np.column_stack(
         [2 * times.clip(-_LOG_LIMIT, _LOG_LIMIT), across.clip(0, 20) / _ACROSS, down.clip(0, 5)]
     )

@@ -74,7 +74,7 @@ class Logs:
         return f"{self.column.origin}, row {self.column.rows[row]}"
 
     def _of_one_patient(self, rows: list[int]) -> Rows:
-        """Two patients who shared a log would each change more than their own records."""
+        """Refuse a log that two patients share, since one patient's data would then change another's row."""
         for row in rows[1:]:
             if self.reading.person(row) != self.reading.person(rows[0]):
                 raise ConfideError(

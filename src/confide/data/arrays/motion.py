@@ -55,7 +55,7 @@ def read_motion(feature: Motion, reading: Reading) -> dict[str, NDArray[np.float
 
 @dataclass
 class Sensors:
-    """Cuts windows with a step every `interval` ms, and keeps what tells whether the logs' units are right."""
+    """Cuts windows with a step every `interval` ms, and records typical readings for `check_units`."""
 
     layout: Layout
     channels: tuple[str, ...]
@@ -81,7 +81,7 @@ class Sensors:
                 windows[row, :, place] = resampled(times, values, start, self.interval, windows.shape[1])
 
     def check_units(self) -> None:
-        """Another unit would be read without complaint, and put one site's motion on another scale."""
+        """Refuse readings whose typical size suggests another unit, which would put this site on another scale."""
         typical = {name: float(np.median(values)) for name, values in self._typical.items()}
         low, high = _USUAL_INTERVALS
         faults = {

@@ -1,14 +1,11 @@
 """The kinds of feature that come from a device's raw logs: key events, and motion."""
 
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
-from confide.study.arrays import ArrayFeature, Arrays, Shapes
+from confide.study.arrays import ArrayFeature, Shapes
 from confide.study.section import Names, Number
-
-if TYPE_CHECKING:
-    from confide.data.arrays.reading import Reading
 
 MAX_STEPS = 2000
 ACCELEROMETER = ("acc_x", "acc_y", "acc_z")
@@ -20,6 +17,7 @@ SPECIAL_KEYS = ("backspace", "space", "enter", "shift", "autocorrect", "suggesti
 class Keys(ArrayFeature):
     """A typing session as views of up to `steps` steps. `accelerometer` is a column, like `column`."""
 
+    reader: ClassVar = "confide.data.arrays.keys:read_keys"
     log_columns: ClassVar = {
         **dict.fromkeys(("key", "event"), "code"),
         **dict.fromkeys(("time", "duration", "dx", "dy", *ACCELEROMETER), "number"),
@@ -36,15 +34,11 @@ class Keys(ArrayFeature):
         views |= {"accelerometer": ACCELEROMETER} if self.accelerometer else {}
         return {f"{name}.{view}": (self.steps, len(channels)) for view, channels in views.items()}
 
-    def read(self, reading: "Reading") -> Arrays:
-        from confide.data.arrays.keys import read_keys
-
-        return read_keys(self, reading)
-
 
 class Motion(ArrayFeature):
     """`seconds` of a recording at `rate` steps a second, from the time in the column `start` or its beginning."""
 
+    reader: ClassVar = "confide.data.arrays.motion:read_motion"
     log_columns: ClassVar = dict.fromkeys(("time", *ACCELEROMETER, *GYROSCOPE), "number")
     start: Names = ()
     seconds: Number = Field(default=5, gt=0)
@@ -70,8 +64,3 @@ class Motion(ArrayFeature):
 
     def shapes(self, name: str) -> Shapes:
         return {name: (self.steps, len(self.channels))}
-
-    def read(self, reading: "Reading") -> Arrays:
-        from confide.data.arrays.motion import read_motion
-
-        return read_motion(self, reading)

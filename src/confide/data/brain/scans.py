@@ -74,7 +74,7 @@ def _folder(root: Path, cell: str) -> Path | None:
 
 @contextmanager
 def opened(path: Path) -> Iterator[BufferedIOBase]:
-    """Unpacked as it is read, so that a small file cannot fill the memory."""
+    """Open a file. A gzipped one is unpacked as it is read, so that it cannot fill the memory."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
             yield stream

@@ -100,7 +100,7 @@ def _number(cell: str) -> float:
 
 
 def _is_heading(cells: list[str]) -> bool:
-    """Words, as opposed to a region or a time point that is missing, and may have a name."""
+    """Whether the line holds words. A line that is blank but for its name is a missing region or time point."""
     return any(math.isinf(_number(cell)) for cell in (cells[1:] if "".join(cells[1:]).strip() else cells))
 
 

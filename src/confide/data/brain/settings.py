@@ -1,15 +1,12 @@
 """The kinds of feature that come from brain imaging: volumes, and connectivity between regions."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, StrictInt, StrictStr, model_validator
 
-from confide.study.arrays import ArrayFeature, Arrays, Shapes
+from confide.study.arrays import ArrayFeature, Shapes
 from confide.study.section import Number
-
-if TYPE_CHECKING:
-    from confide.data.arrays.reading import Reading
 
 MAX_VOXELS = 256**3
 # Their pairs then just fit the limit on a study's columns.
@@ -22,6 +19,7 @@ Suffix = Annotated[StrictStr, Field(pattern=r"^[\w+-]{1,100}$")]
 class Volume(ArrayFeature):
     """A NIfTI image on `grid` cubes of `voxel` mm, whose axes run to the right, to the front and up."""
 
+    reader: ClassVar = "confide.data.brain.volumes:read_volumes"
     by_patient: ClassVar = True
     suffix: Suffix = "T1w"
     grid: tuple[Side, Side, Side] = (48, 56, 48)
@@ -36,15 +34,11 @@ class Volume(ArrayFeature):
     def shapes(self, name: str) -> Shapes:
         return {name: self.grid}
 
-    def read(self, reading: "Reading") -> Arrays:
-        from confide.data.brain.volumes import read_volumes
-
-        return read_volumes(self, reading)
-
 
 class Connectivity(ArrayFeature):
     """The Pearson correlation of each pair of `regions`. `rows` settles a table that could be read either way."""
 
+    reader: ClassVar = "confide.data.brain.connectivity:read_connectivity"
     by_patient: ClassVar = True
     suffix: Suffix = "timeseries"
     regions: StrictInt = Field(ge=3, le=MAX_REGIONS)
@@ -52,8 +46,3 @@ class Connectivity(ArrayFeature):
 
     def vector_width(self) -> int:
         return math.comb(self.regions, 2)
-
-    def read(self, reading: "Reading") -> Arrays:
-        from confide.data.brain.connectivity import read_connectivity
-
-        return read_connectivity(self, reading)

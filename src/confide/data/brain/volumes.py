@@ -115,7 +115,7 @@ def _coarsened(voxels: Voxels, affine: Affine, voxel: float) -> tuple[Voxels, Af
 
 
 def _on_grid(voxels: Voxels, affine: Affine, head: NDArray[np.bool_], feature: Volume) -> Voxels:
-    """Centred on the head, since a scanner's origin may lie anywhere."""
+    """Resample onto the study's grid, centred on the head, since a scanner's origin may lie anywhere."""
     from scipy import ndimage
 
     steps = np.linalg.inv(affine[:3, :3]) * feature.voxel

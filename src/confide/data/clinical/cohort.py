@@ -28,7 +28,7 @@ _PACKED = (".zip", *_DUCKDB)
 
 
 def is_clinical(source: object) -> bool:
-    """False for a frame or one table, which under any study already holds one column for each feature."""
+    """Whether `source` may be a database or an export. A frame or a single table is read as a plain table."""
     if (path := path_of(source)) is None:
         return False
     return is_url(source) or path.is_dir() or File(path).plain.suffix in (*_PACKED, *NDJSON)

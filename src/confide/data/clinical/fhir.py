@@ -103,7 +103,7 @@ def _value(names: pl.Series) -> pl.Series:
 
 
 def _canonical(names: pl.Series) -> pl.Series:
-    """Of ids, and of identifiers written as `system|value`."""
+    """The canonical form of ids, and of identifiers written as `system|value`."""
     return names.str.extract(r"^([^|]*\|)").fill_null("") + canonical_form(_value(names))
 
 

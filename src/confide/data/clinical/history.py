@@ -62,7 +62,10 @@ def concept_sets(study: Study, cohort: Cohort, *, outcomes: bool) -> dict[str, C
 
 
 def unanswerable(origin: str, causes: dict[str, str], sets: dict[str, ConceptSet]) -> frozenset[str]:
-    """The places in `causes`, if the study can do without them. Reading one as "no record" would be wrong."""
+    """The keys in `causes`, which the site cannot answer. Raises ConfideError unless all are optional.
+
+    Reading such a key as "no record" would be wrong.
+    """
     faults = [
         f"{origin}: {place}: {cause}"
         + (", or mark the feature `optional = true`." if place.startswith("features.") else ".")

@@ -157,7 +157,7 @@ def _outcome(outcome: ClinicalOutcome, members: pl.DataFrame, events: pl.DataFra
 def _taken(
     window: ClinicalFeature | ClinicalOutcome, members: pl.DataFrame, events: pl.DataFrame, where: str
 ) -> pl.Series:
-    """One number for each member, or null. Days count, not records: sources repeat a record differently."""
+    """One number for each member, or null. It counts days and not records, as sources differ in repeating them."""
     if window.measured:
         sentinels = [float(code) for code in window.missing if not isinstance(code, str)]
         events = in_unit(events.filter(_VALUE.is_finite(), ~_VALUE.is_in(sentinels)), window.unit, where)

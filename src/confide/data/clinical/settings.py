@@ -82,7 +82,7 @@ class ClinicalFeature(Window, Feature):
 
     @property
     def days_before(self) -> tuple[int, int]:
-        """Never negative, so no study can ask for a feature from after the index date."""
+        """The nearest and farthest day before the index date. A feature can never come from after that date."""
         return self.span(nearest=0)
 
     @model_validator(mode="after")

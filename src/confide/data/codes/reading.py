@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from confide.data.arrays.reading import Reading
 from confide.data.codes.settings import CodeSet
 from confide.data.tables.code_lists import spellings
-from confide.data.tables.problems import shown
+from confide.data.tables.problems import place_of, shown
 from confide.errors import ConfideError
 
 MAX_BYTES = 16_000_000_000
@@ -30,15 +30,13 @@ def read_codes(feature: CodeSet, reading: Reading) -> dict[str, NDArray[Any]]:
         found = column.codes.join(candidates, on="code", how="left")
         if len(others := found.filter(pl.col("place").is_null())):
             notes.append(
-                f"{column.origin}, column {shown(column.name)}: {len(others):,} of {len(found):,} codes, such as "
+                f"{place_of(column)}: {len(others):,} of {len(found):,} codes, such as "
                 f"{shown(others['code'].min())}, are not among the candidates of `{name}`"
             )
         row, place = found.drop_nulls().select("row", "place").to_numpy().T
         np.bitwise_or.at(bits, (row, place >> 3), (128 >> (place & 7)).astype(np.uint8))
     if columns and not bits.any():
-        cause = (
-            notes[0] if notes else f"{columns[0].origin}, column {shown(columns[0].name)}: it holds no code"
-        )
+        cause = notes[0] if notes else f"{place_of(columns[0])}: it holds no code"
         raise ConfideError(
             f"{cause}. Export the codes in the study's coding, or recode them in the mapping file."
         )

@@ -1,18 +1,15 @@
 """A public set of candidate codes, too many to list as features, from which a study selects."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictInt, model_validator
 
 from confide.data.clinical.settings import Cohort, DaysWindow, Window
 from confide.study import Study
 from confide.study.analysis import rules_of
-from confide.study.arrays import ArrayFeature, Arrays, Shapes
+from confide.study.arrays import ArrayFeature, Shapes
 from confide.study.section import ListedCode
-
-if TYPE_CHECKING:
-    from confide.data.arrays.reading import Reading
 
 MAX_CANDIDATES = 200_000
 _ONLY_TO_SELECT = (
@@ -34,6 +31,7 @@ IdRange = Annotated[tuple[Id, Id], AfterValidator(_first_then_last)]
 class CodeSet(ArrayFeature):
     """A row holds a bit for each candidate. With a cohort, candidates are concept ids in `days` before the index."""
 
+    reader: ClassVar = "confide.data.codes.reading:read_codes"
     lists_codes: ClassVar = True
     not_synthetic: ClassVar = "codes to select from"
     kind: Literal["codes"]
@@ -78,11 +76,6 @@ class CodeSet(ArrayFeature):
             raise ValueError(
                 f"features.{name}: with a cohort, candidates are OMOP concept ids above 0, and take no `column`"
             )
-
-    def read(self, reading: "Reading") -> Arrays:
-        from confide.data.codes.reading import read_codes
-
-        return read_codes(self, reading)
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:

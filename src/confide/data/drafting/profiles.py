@@ -1,4 +1,4 @@
-"""What a column holds, told only in values that many people share."""
+"""Describing a column using only values that many people share."""
 
 import math
 import re

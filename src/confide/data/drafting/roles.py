@@ -45,7 +45,11 @@ _GENERAL_WORDS = {
 
 
 def patient_column(profiles: list[Profile]) -> Profile | None:
-    """Of several, the one that tells the fewest people apart: too few patients is safe, too many is not."""
+    """The column that most likely names the patient.
+
+    Of several, it is the one with the fewest distinct values: merging two people keeps the guarantee, and
+    splitting one person does not.
+    """
     named = [
         p for p in profiles if _PERSON.fullmatch("".join(p.words)) and p.text.drop_nulls().n_unique() > 1
     ]

@@ -43,7 +43,7 @@ def encodings(
     items: Iterable[tuple[bytes, T]],
     load: Callable[[str], Callable[[T], ArrayLike]],
 ) -> Generator[NDArray[np.float32], None, None]:
-    """A flat vector for each item, which comes after its content. `recipe` names all else that sets the vector.
+    """A flat vector for each pair of content and item. `recipe` names everything else that affects the vector.
 
     `load` is given the device, and returns what encodes one item. It is called only if the cache lacks one.
     """
@@ -86,7 +86,7 @@ def _opened(weights: Pretrained, recipe: str) -> Iterator[sqlite3.Connection]:
 
 
 def _fingerprint(folder: Path, recipe: str) -> str:
-    """Of the files themselves, since a name such as `main` may come to mean other weights."""
+    """A digest of the weights' files, since a name such as `main` may come to mean other weights."""
     digest = hashlib.sha256(recipe.encode())
     for path in sorted(
         [*folder.glob("*.safetensors"), *folder.glob("*.json"), *folder.glob("*/config.json")]

@@ -36,7 +36,7 @@ def by_day(fixes: pl.DataFrame) -> pl.DataFrame:
 
 
 def _stationary(fixes: pl.DataFrame) -> pl.DataFrame:
-    """The fixes that are slow toward the one before or after, or that are near neither in time."""
+    """The fixes with a low speed from the previous fix or to the next, and those with no fix close in time."""
     same_day, slot = pl.col(_DAY) == pl.col(_DAY).shift(), pl.col("utc").dt.truncate(_ONE_FIX_EVERY)
     fixes = fixes.sort(_DAY, "utc", _LATITUDE, _LONGITUDE)
     fixes = fixes.filter((~same_day | (slot != slot.shift())).fill_null(True))
@@ -47,7 +47,7 @@ def _stationary(fixes: pl.DataFrame) -> pl.DataFrame:
 
 
 def _places(left: pl.DataFrame) -> pl.DataFrame:
-    """A day's earliest fix that belongs to no place founds one, which takes every fix near it."""
+    """Count each day's places. The earliest unassigned fix starts a new place, which takes every fix near it."""
     first = pl.col(_DAY).ne_missing(pl.col(_DAY).shift())
     founder = [pl.when(first).then(axis).forward_fill() for axis in (_LATITUDE, _LONGITUDE)]
     founded = [left.select(_DAY).clear()]

@@ -70,5 +70,5 @@ def _distinct(rows: pl.DataFrame, column: str, name: str) -> list[pl.Expr]:
 
 
 def _if_logged(column: str, value: pl.Expr) -> pl.Expr:
-    """Missing, and not 0, where only other people's files have this column."""
+    """`value`, or missing (not 0) for a person whose own files lack the column."""
     return pl.when(pl.col(column).is_not_null().any()).then(value)

@@ -1,16 +1,13 @@
 """The kinds of feature that come from a column of recordings."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from pydantic import Field, StrictInt
 
 from confide.study import Study
-from confide.study.arrays import ArrayFeature, Arrays, RawInput, Shapes
+from confide.study.arrays import ArrayFeature, RawInput, Shapes
 from confide.study.pretrained import ModelName, Pretrained, Revision
 from confide.study.section import Number
-
-if TYPE_CHECKING:
-    from confide.data.arrays.reading import Reading
 
 # Samples a second; in a frame of 25 ms; and in the 10 ms from one frame to the next.
 RATE, FRAME, HOP = 16_000, 400, 160
@@ -18,8 +15,9 @@ COEFFICIENTS = 13
 
 
 class Recording(ArrayFeature):
-    """A recording is heard in windows of `seconds`."""
+    """A recording, which is cut into windows of `seconds`."""
 
+    reader: ClassVar = "confide.data.speech.recordings:read_recordings"
     raw_input: ClassVar = RawInput(
         f"one recording a call, as 1 × any number of samples: mono, {RATE:,} a second, at any loudness",
         "no samples",
@@ -29,7 +27,7 @@ class Recording(ArrayFeature):
 
     @property
     def samples(self) -> int:
-        """In a window: a whole number of pairs of hops, as Whisper halves its frames."""
+        """The samples in a window. They make an even number of hops, since Whisper halves its frames."""
         return 2 * HOP * round(self.seconds * RATE / (2 * HOP))
 
     def check(self, study: Study, name: str) -> None:
@@ -39,14 +37,9 @@ class Recording(ArrayFeature):
                 "speaker's recordings must be protected as one, and stay on one side of the split"
             )
 
-    def read(self, reading: "Reading") -> Arrays:
-        from confide.data.speech.recordings import read_recordings
-
-        return read_recordings(self, reading)
-
 
 class Mfcc(Recording):
-    """The MFCCs of so many windows, spread over the recording and laid side by side."""
+    """The MFCCs of `windows` windows, spread over the recording and laid side by side."""
 
     windows: StrictInt = Field(default=8, ge=1, le=64)
     seconds: Number = Field(default=1, ge=0.25, le=4)
@@ -70,7 +63,7 @@ class Encoded(Recording):
 
 
 class Spectrogram(Encoded):
-    """Log mel spectrograms under a ResNet-18, one at least `every` so many seconds."""
+    """Log mel spectrograms encoded by a ResNet-18. The windows start at most `every` seconds apart."""
 
     encoder: ModelName = "timm/resnet18.a1_in1k"
     every: Number = Field(default=0.5, ge=0.05, le=60)

@@ -1,4 +1,7 @@
-"""Turning a column's cells into numbers or codes. Other rows can have a cell refused, but never reread."""
+"""Turning a column's cells into numbers or codes.
+
+Other rows can cause a cell to be refused, but can never change the value that it is read as.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -8,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from confide.data.tables.problems import Problems, shown
+from confide.data.tables.problems import Problems, place_of
 from confide.data.tables.table import Column
 from confide.errors import ConfideError
 from confide.study.codes import NEARLY_ZERO, code_key
@@ -33,14 +36,13 @@ def is_readable(column: Column) -> bool:
 def readable(column: Column) -> pl.Series:
     if not is_readable(column):
         raise ConfideError(
-            f"{column.origin}, column {shown(column.name)}: holds {column.values.dtype}. "
-            "Give one number or word a cell."
+            f"{place_of(column)}: holds {column.values.dtype}. Give one number or word a cell."
         )
     return column.values
 
 
 def decode(column: Column, meaning: Callable[[Key], float]) -> Floats:
-    """`meaning` of each cell's key, asked once for each spelling. An empty cell gives NaN."""
+    """Apply `meaning` to each cell's `code_key`, once for each distinct spelling. An empty cell gives NaN."""
     values = readable(column)
     if values.dtype.is_numeric() or values.dtype == pl.Boolean:
         if (small := _small_codes(values)) is not None:

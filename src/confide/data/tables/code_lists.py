@@ -21,7 +21,10 @@ def spellings(codes: Sequence[int | str]) -> pl.DataFrame:
 
 
 def gathered(table: Table, patient: str | None, names: Collection[str]) -> Table:
-    """A long table with each patient's codes in one cell, and any other as it is. `names` hold codes."""
+    """Turn a table with a row for each patient and code into one row a patient. Leave other tables as they are.
+
+    `names` are the columns that hold codes.
+    """
     coded = [column for column in table.columns if column.alias in names]
     problems = Problems()
     for column in coded:
@@ -50,7 +53,7 @@ def gathered(table: Table, patient: str | None, names: Collection[str]) -> Table
 
 
 def _check_visits(patients: pl.Series, coded: list[Column], others: list[Column]) -> None:
-    """Rows that differ in nothing but one code are no visits: each would pass for a patient with that code alone."""
+    """Refuse rows that differ only in one code. Each would be read as a visit with that code alone."""
     rest = pl.DataFrame([patients, *(column.values.alias(str(at)) for at, column in enumerate(others))])
     lists = any(column.codes["row"].is_duplicated().any() for column in coded)
     if not lists and rest.n_unique() == patients.n_unique():

@@ -10,7 +10,10 @@ _NOT_ASCII = re.compile(rb"[\x80-\xff][^\t\n\r,;|]*")
 
 
 def as_utf8(data: bytes, origin: str, encoding: str | None) -> bytes:
-    """The site's `encoding` decides, or else a mark of UTF-16. Otherwise a cell is UTF-8, or else Windows-1252."""
+    """Decode by the site's `encoding`, or by a UTF-16 byte order mark.
+
+    With neither, each cell is decoded on its own: as UTF-8 if it is valid, and otherwise as Windows-1252.
+    """
     if not encoding and data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         encoding = "utf-16"
     try:

@@ -1,4 +1,4 @@
-"""CSV and its kin."""
+"""Delimited text: CSV, TSV and the like."""
 
 import io
 import re
@@ -54,7 +54,7 @@ def read_delimited(data: bytes, origin: str, request: Request) -> list[Table]:
 
 
 def _without_footer(data: bytes, origin: str, layout: Layout) -> tuple[bytes, tuple[str, ...]]:
-    """Closing lines with no separator, such as "(120 rows)", which would pass for patients."""
+    """Drop closing lines with no separator, such as "(120 rows)", so that they are not read as patients."""
     end = data.find(b"\n", data.rfind(layout.separator.encode())) + 1
     if len(layout.header) < NARROWEST_WITH_NOTES or not end or not data[end:].strip() or b'"' in data[end:]:
         return data, ()
@@ -83,7 +83,10 @@ def _check_widths(data: bytes, origin: str, layout: Layout) -> None:
 
 
 def _check_lone_values(data: bytes, origin: str, layout: Layout) -> None:
-    """Refuse a line with no separator. At the end it is a closing note, so a later row must not make it a row."""
+    """Refuse a line with no separator among the rows.
+
+    At the end of the file it would be dropped as a footer, so a later patient's row would change its meaning.
+    """
     lines = pl.read_lines(data).to_series()[layout.header_lines :]
     if not lines.filter(~lines.str.contains(layout.separator, literal=True)).str.contains(r"\S").any():
         return
@@ -120,7 +123,7 @@ def _read(data: bytes, origin: str, layout: Layout, places: list[int], request: 
 
 
 def _parse(data: bytes, origin: str, layout: Layout, places: list[int], request: Request) -> pl.DataFrame:
-    """Numbers parsed as they are read, which is several times as fast as casting text, or else all text."""
+    """Parse numbers while reading, which is several times as fast as casting. If that fails, read all as text."""
     types = {place: kind for place in places if (kind := _number_type(layout, place, request))}
     # Polars notices a row that is too long only when it reads every column.
     strict = len(places) == len(layout.header)

@@ -42,9 +42,8 @@ def _from_pandas(values: Any) -> pl.Series:
 def _table(series: list[pl.Series], header: list[str], origin: str) -> Table:
     limits.check_shape(origin, 0, len(header))
     rows = row_numbers(1, len(series[0]) if series else 0)
-    columns = []
-    for values in series:
-        if values.dtype in (pl.Categorical, pl.Enum, pl.Null):
-            values = values.cast(pl.String)
-        columns.append(Column(values.name, values, origin, rows))
+    plain = (
+        own.cast(pl.String) if own.dtype in (pl.Categorical, pl.Enum, pl.Null) else own for own in series
+    )
+    columns = (Column(values.name, values, origin, rows) for values in plain)
     return Table(origin, tuple(columns), tuple(header))

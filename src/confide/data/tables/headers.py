@@ -16,8 +16,9 @@ def known_names(row: Sequence[str], request: Request) -> int:
 
 
 def find_header(rows: Sequence[Sequence[str]], origin: str, request: Request) -> int | None:
-    """The first row that names the patient column and another. The rows below are patients', and have no say.
+    """The index of the header: the first row that names the patient column and another wanted column.
 
+    The rows below it belong to patients, and must not affect the choice.
     Rows above it that lack the patient column are titles or labels, since a table under them would be refused.
     Failing that, it is the first row that names two wanted columns, or else
     the first row that names one and is wider than all above it. Each row of a data
@@ -47,7 +48,7 @@ def find_header(rows: Sequence[Sequence[str]], origin: str, request: Request) ->
 
 
 def _names_patient(row: Sequence[str], request: Request) -> bool:
-    """The tables of FreeSurfer and REDCap have their own names for that column."""
+    """Whether the row names the patient column. FreeSurfer and REDCap have their own names for it."""
     if not request.patient:
         return False
     return not request.patient.isdisjoint(map(fold, row)) or is_freesurfer(row) or is_redcap(row)
@@ -68,7 +69,7 @@ def _about_as_wide(width: int, widest: int) -> bool:
 
 
 def check_last_row(last: Sequence[str], above: Sequence[Sequence[str]], origin: str) -> None:
-    """Refuse a row of totals, which would pass for a patient."""
+    """Refuse a last row of totals, which would be read as a patient."""
     place, word = next(((at, fold(cell)) for at, cell in enumerate(last) if cell.strip()), (0, ""))
     if word.rstrip(":") in _TOTALS and not any(fold(row[place]) == word for row in above if row[place:]):
         raise ConfideError(

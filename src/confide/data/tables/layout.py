@@ -31,7 +31,7 @@ class Layout:
 
     @cached_property
     def usual_mark(self) -> str | None:
-        """None reads like ".", and only makes more numbers doubtful."""
+        """The decimal mark to expect. With None, numbers are read as with ".", and more are refused as ambiguous."""
         if self.separator == ";":
             return ","
         return None if any(_DECIMAL_COMMA.fullmatch(cell) for row in self.sample for cell in row) else "."
@@ -50,7 +50,10 @@ class _Reading(NamedTuple):
 
 
 def find_layout(start: bytes, origin: str, request: Request) -> Layout:
-    """If no row names the wanted columns, the layout serves only messages and drafts, and `is_guess`."""
+    """Find the separator and the header.
+
+    If no row names the wanted columns, the result has `is_guess` set, and is used only for messages and drafts.
+    """
     lines = [line.decode(errors="ignore") for line in islice(io.BytesIO(start), 10 * SEARCHED_ROWS)]
     readings = [_reading(lines, separator) for separator in _SEPARATORS]
     readings = [reading for reading in readings if any(map(width_of, reading.rows))]

@@ -1,4 +1,4 @@
-"""How much one site may bring."""
+"""Limits on the size of a site's data."""
 
 from confide.errors import ConfideError
 

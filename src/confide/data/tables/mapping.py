@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import polars as pl
 from pydantic import Field, StrictBool, StrictInt, field_validator
@@ -59,6 +59,12 @@ class MappingFile(Section):
         except LookupError:
             raise ValueError("not an encoding. Windows has such names as `cp1250`") from None
         return encoding
+
+    def request(self, names: frozenset[str], **more: Any) -> Request:
+        """A request for these columns that reads text as this file says. `more` has other fields of `Request`."""
+        return Request(
+            names, encoding=self.encoding, trust_quotes=self.trust_quotes, decimal=self.decimal, **more
+        )
 
 
 def find_mapping(data: Path) -> Path | None:
@@ -159,7 +165,7 @@ class Mapping:
         return replace(table, columns=tuple(columns))
 
     def _distinct(self, names: list[str]) -> list[str]:
-        """A name that folds like the patient column's is that column, and can bring in no other."""
+        """The names without repeats. Any spelling of the patient column's name stands for that one column."""
         own = (self.patient if self.patient and _is_patient(name, self.patient) else name for name in names)
         return list(dict.fromkeys(own))
 
@@ -180,9 +186,7 @@ def patient_request(patient: str, path: Path | None) -> Request:
     file = _read(path) if path else MappingFile()
     rule = _patient_rule(file, patient, path) if path else None
     names = frozenset(map(fold, rule.column if rule else [patient]))
-    return Request(
-        names, patient=names, encoding=file.encoding, trust_quotes=file.trust_quotes, sheet=file.sheet
-    )
+    return file.request(names, patient=names, sheet=file.sheet)
 
 
 def _read(path: Path) -> MappingFile:

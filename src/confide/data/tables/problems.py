@@ -1,4 +1,4 @@
-"""Collecting all that is wrong with a source, to say it once."""
+"""Collecting every problem of a source, so that one error lists them all."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,6 +18,11 @@ def shown(value: object) -> str:
     text = "" if value is None else f"{value:.15g}" if isinstance(value, float) else str(value)
     text = escaped(text[:80])
     return f"`{text}`" if text.strip() else "a blank"
+
+
+def place_of(column: Column) -> str:
+    """The file and the column's name, with which a message about it begins."""
+    return f"{column.origin}, column {shown(column.name)}"
 
 
 class Problems:
@@ -41,7 +46,7 @@ class Problems:
         first = found.unique("value", keep="first", maintain_order=True).head(_SHOWN_VALUES)
         examples = ", ".join(f"row {row} has {shown(value)}" for row, value in first.iter_rows())
         more = f" ({len(found):,} rows in all)" if len(found) > len(first) else ""
-        self.add(f"{column.origin}, column {shown(column.name)}: {examples}{more}. {cause}")
+        self.add(f"{place_of(column)}: {examples}{more}. {cause}")
 
     @contextmanager
     def collecting(self) -> Iterator[None]:

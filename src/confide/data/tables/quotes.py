@@ -17,7 +17,10 @@ _SETTING = "write `trust_quotes = true` in the mapping file."
 
 
 def check_quotes(data: bytes, origin: str, layout: Layout, *, trusted: bool) -> None:
-    """`trusted` is the site's word that its program quotes every value that holds a mark or a line break."""
+    """Refuse doubtful quoting.
+
+    With `trusted`, the site vouches that every value with a quotation mark or a line break is quoted.
+    """
     lines = pl.read_lines(data).to_series()
     inside = _continued_lines(lines, origin, layout) if b'"' in data else None
     if trusted:
@@ -46,7 +49,11 @@ def check_quotes(data: bytes, origin: str, layout: Layout, *, trusted: bool) -> 
 
 
 def _row(layout: Layout) -> str:
-    """Only marks that open a value may span lines. Others come in pairs, whose second opens no value."""
+    """The pattern of a complete row.
+
+    Only a quotation mark that opens a value may span lines. Any other must be closed on its line, by a mark
+    that could not itself open a value.
+    """
     separator = re.escape(layout.separator)
     paired = rf'"(?:[^"\n]*[^"\n{separator}])?"'
     value = rf'(?:"[^"]*")*(?:[^"\n{separator}]|{paired})*'
@@ -87,7 +94,7 @@ def _fits(lines: pl.Series, layout: Layout) -> pl.Series:
 
 
 def _is_prose(lines: pl.Series, layout: Layout) -> pl.Series:
-    """Prose has a space after each separator, but for those in a number, and no code or number as a cell."""
+    """Which lines look like prose: a space follows each separator outside a number, and no cell is a code."""
     mark = re.escape(layout.separator)
     code = rf"(?:^|{mark}) *[^ {mark}]*[0-9][^ {mark}]* *(?:{mark}|$)"
     prose = ~lines.str.contains(rf"(?:^|[^0-9]){mark}[^ ]|{mark}[^ 0-9]|{code}")

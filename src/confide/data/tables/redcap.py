@@ -68,7 +68,7 @@ def _in_a_form(column: Column, record: Column) -> bool:
 
 
 def _forms(table: Table, record: Column) -> Iterator[list[Column]]:
-    """A form's fields stand together, and its status comes last."""
+    """The columns of each form. REDCap keeps a form's fields together, and puts its status last."""
     form: list[Column] = []
     for column in table.columns:
         if _in_a_form(column, record):

@@ -73,7 +73,7 @@ class Table:
         return self._by_name.get(fold(name), [])
 
     def named(self, name: str) -> list[Column]:
-        """The columns of this name, in any letter case unless that leaves a choice."""
+        """The columns with exactly this name or, if there are none, with this name in any letter case."""
         found = self.named_in_any_case(name)
         return [column for column in found if (column.alias or column.name) == name] or found
 
@@ -86,7 +86,7 @@ class Table:
         return _the_one(found, "` or `".join(sorted(names)))
 
     def take(self, rows: pl.Series) -> Self:
-        """These rows, where a null gives an empty one."""
+        """The table with only these rows. A null index gives an empty row."""
         sources = {id(column.rows): column.rows for column in self.columns}
         moved = {key: source.gather(rows) for key, source in sources.items()}
         columns = (replace(c, values=c.values.gather(rows), rows=moved[id(c.rows)]) for c in self.columns)

@@ -14,7 +14,7 @@ from confide.data.tables.files import READERS, ending, read_file
 from confide.data.tables.identifiers import people_in
 from confide.data.tables.mapping import Mapping, Rule
 from confide.data.tables.problems import Problems, shown
-from confide.data.tables.table import Column, Request, Table
+from confide.data.tables.table import Column, Table
 from confide.data.text.settings import Notes, Written
 from confide.data.times import GIVE_ZONE, moments_of
 from confide.errors import ConfideError
@@ -69,7 +69,7 @@ def _from_files(column: Column, reading: Reading, problems: Problems) -> list[st
 
 
 def _gathered(settings: Notes, anchors: Column, reading: Reading, problems: Problems) -> list[list[str]]:
-    """A note names its patient itself, so that it can enter no other patient's row."""
+    """The notes in each row's window. Each note names its own patient, so it enters no other patient's row."""
     if reading.people is None or reading.mapping.patient is None:
         raise ConfideError(
             f"features.{reading.name}: give `data.patient`, the column that ties notes to a person's rows."
@@ -117,12 +117,7 @@ def _note_tables(settings: Notes, reading: Reading, patient: str) -> list[list[C
     rules |= {name: given.get(name) or Rule() for name in settings.admission[:1]}
     mapping = Mapping.of(rules, _SPELLINGS | dict.fromkeys(settings.admission[:1], settings.admission))
     own = reading.mapping.site_names([patient])
-    request = Request(
-        mapping.site_names(list(rules)) | own,
-        patient=own,
-        encoding=file.encoding,
-        trust_quotes=file.trust_quotes,
-    )
+    request = file.request(mapping.site_names(list(rules)) | own, patient=own)
     needed = ", ".join(map(shown, (patient, *rules)))
     folder = reading.folder / NOTES_FOLDER
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,9 @@ def encoded(feature: Text, texts: Iterable[str]) -> Generator[Vector, None, None
     import torch
 
     # Twice as fast where the processor has it, and the directions agree to four places.
-    precision = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    # Older versions of torch have no public way to ask, and use float32.
+    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    precision = torch.bfloat16 if capabilities.get("avx512_bf16") else torch.float32
     items = ((text.encode(), text) for text in texts)
     recipe = f"chunks {tuple(feature.known)} {precision}"
     return encodings(feature.pretrained(), recipe, items, lambda device: _encoder(feature, device, precision))
@@ -49,7 +52,8 @@ def _encoder(feature: Text, device: str, precision: Any) -> Callable[[str], Vect
         raise ConfideError(
             f"`{weights}` is {model.config.hidden_size} wide, and the study says {width}. Correct its `width`."
         )
-    if model._supports_sdpa:
+    # A model that lacks the faster attention refuses it, and keeps its own.
+    with suppress(ValueError):
         model.set_attn_implementation("sdpa")
     model.to(device, precision if device == "cpu" else torch.float32)
     frame, by_first = tokenizer.encode(prefix).ids, _pools_by_first_token(weights)

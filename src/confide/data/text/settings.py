@@ -1,15 +1,12 @@
 """The kinds of feature that come from text: a frozen encoding, or its words one by one."""
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple, Self
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
-from confide.study.arrays import ArrayFeature, Arrays, Shapes
+from confide.study.arrays import ArrayFeature, Shapes
 from confide.study.pretrained import ModelName, Pretrained, Revision
 from confide.study.section import Name, Names, Number, Section, Zone
-
-if TYPE_CHECKING:
-    from confide.data.arrays.reading import Reading
 
 
 class Encoder(NamedTuple):
@@ -66,6 +63,7 @@ class Written(ArrayFeature):
 
 
 class Text(Written):
+    reader: ClassVar = "confide.data.text.readers:read_text"
     encoder: ModelName = DEFAULT_ENCODER
     revision: Revision = "main"
     width: StrictInt | None = Field(default=None, ge=1, le=4096)
@@ -88,11 +86,6 @@ class Text(Written):
             raise ValueError(f"`{self.encoder}` is {self.known.width} wide. Remove `width`")
         return self
 
-    def read(self, reading: "Reading") -> Arrays:
-        from confide.data.text.readers import read_text
-
-        return read_text(self, reading)
-
 
 class Words(Written):
     """The first `steps` words, each as its hash, its sentence, and whether each list of `lexicon` has it.
@@ -100,6 +93,7 @@ class Words(Written):
     Their vectors of `width` come from the site's copy of the file `vectors`, or are learned for `buckets` hashes.
     """
 
+    reader: ClassVar = "confide.data.text.readers:read_words"
     steps: StrictInt = Field(default=128, ge=8, le=4096)
     width: StrictInt = Field(default=100, ge=2, le=1024)
     buckets: StrictInt = Field(default=8192, ge=16, le=2**24)
@@ -112,15 +106,11 @@ class Words(Written):
         vectors: Shapes = {f"{name}.vectors": (self.steps, self.width)} if self.vectors else {}
         return {name: (self.steps, 2 + len(self.lexicon)), **vectors}
 
-    def read(self, reading: "Reading") -> Arrays:
-        from confide.data.text.readers import read_words
-
-        return read_words(self, reading)
-
 
 class Tokens(Written):
     """The first `steps` tokens, as the tokenizer of `encoder` numbers them."""
 
+    reader: ClassVar = "confide.data.text.readers:read_tokens"
     encoder: ModelName = "distilbert/distilbert-base-uncased"
     revision: Revision = "main"
     steps: StrictInt = Field(default=128, ge=8, le=512)
@@ -130,8 +120,3 @@ class Tokens(Written):
 
     def shapes(self, name: str) -> Shapes:
         return {name: (self.steps,)}
-
-    def read(self, reading: "Reading") -> Arrays:
-        from confide.data.text.readers import read_tokens
-
-        return read_tokens(self, reading)

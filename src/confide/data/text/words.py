@@ -1,4 +1,7 @@
-"""A text as words. A word's number is its hash, and its vector comes from a public file: no site lends a vocabulary."""
+"""A text as words.
+
+A word's number is its hash, and its vector comes from a public file, so no site's data sets the vocabulary.
+"""
 
 import hashlib
 import unicodedata

@@ -34,7 +34,7 @@ def cut(
 
 
 def _mean_and_sd(values: NDArray[np.float64]) -> list[NDArray[np.float64]]:
-    """Over the days that have a value. One day has no spread."""
+    """Each row's mean and SD over the days that have a value. With one such day, the SD is missing."""
     count = (~np.isnan(values)).sum(axis=1)
     mean = np.nansum(values, axis=1) / np.where(count, count, np.nan)
     squares = np.nansum((values - mean[:, None]) ** 2, axis=1)

@@ -146,7 +146,7 @@ class Diary:
         return checker.table.find(found[0].alias or found[0].name) if found else None
 
     def _add(self, kind: str, key: pl.DataFrame, values: pl.DataFrame, date: Column | None) -> None:
-        """A row with no value is no form, but it is a day to be scored."""
+        """Keep the rows that have a value. A dated daily row is kept even without one, so that it can be scored."""
         filled = values.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
         if date is None:
             key = key.with_columns(day=_ALWAYS)
