@@ -250,6 +250,13 @@ def test_a_url_under_a_study_without_a_cohort_is_refused_unseen(postgres):
 
 def test_a_file_read_in_many_blocks_gives_the_same_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(table_files, "BLOCK_BYTES", 4000)
-    remark = pl.lit('said "no",\n1,106,2020-01-01\nand left').alias("remark")
+    remark = pl.lit('said "no",\nthen waited, and waited\nand left').alias("remark")
     write_csv(tmp_path, TABLES | {"measurement": TABLES["measurement"].with_columns(remark)})
     assert rows(tmp_path) == EXPECTED
+
+
+def test_a_quoted_line_that_could_be_a_row_is_refused(tmp_path):
+    remark = pl.lit('said "no",\n1,106,2020-01-01\nand left').alias("remark")
+    write_csv(tmp_path, TABLES | {"measurement": TABLES["measurement"].with_columns(remark)})
+    with pytest.raises(ConfideError, match="could be a row of its own"):
+        rows(tmp_path)
