@@ -73,8 +73,8 @@ def study_tables(
     patient = [study.data.patient] if study.data.patient else []
     text = [*patient, site_column] if site_column else patient
     text = [*text, *(column for name in study.array_features for column in study.feature_columns[name])]
-    text += study.row_source.text_columns
-    features += study.row_source.number_columns
+    text += study.row_source.reads.text
+    features += study.row_source.reads.numbers
     text += (coded := study.code_columns)
     subject = [study.data.freesurfer] if study.data.freesurfer else []
     text += subject

@@ -1,7 +1,6 @@
 """Synthetic records drawn from a study file alone, for rehearsing it before any budget is spent."""
 
 import math
-from functools import partial
 
 import numpy as np
 import polars as pl
@@ -13,6 +12,7 @@ from confide.errors import ConfideError
 from confide.kernel.patients.records import Records
 from confide.kernel.patients.stack import Stack
 from confide.study import Study
+from confide.study.arrays import noise_around
 
 DEFAULT_PREVALENCE = 0.15
 MAX_CELLS = 200_000_000
@@ -54,13 +54,14 @@ def synthetic_records(study: Study, patients: int, prevalence: float, seed: int)
     columns = encoding.encode(features)
     for span, level in zip(encoding.vectors.values(), levels, strict=True):
         columns[:, span], columns[:, span.stop] = 0, level
-    makers = {
-        array: own.synthetic for name, own in study.array_features.items() for array in own.shapes(name)
-    }
+    kinds = {array: own for name, own in study.array_features.items() for array in own.shapes(name)}
     for name, shape in study.array_shapes.items():
         level = random.standard_normal(patients, np.float32) / 2
-        make = makers.get(name) or partial(study.row_source.synthetic, features=features)
-        columns, arrays[name] = np.column_stack([columns, level]), Stack.of(make(shape, level, random))
+        if name in kinds:
+            made_up = kinds[name].synthetic(shape, level, random)
+        else:
+            made_up = study.row_source.synthetic(noise_around(level, shape, random), features)
+        columns, arrays[name] = np.column_stack([columns, level]), Stack.of(made_up)
     targets = []
     for name, outcome in study.outcomes.items():
         risk = columns @ np.asarray(random.laplace(size=columns.shape[1]), np.float32)

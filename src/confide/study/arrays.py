@@ -4,6 +4,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from confide.study.pretrained import Pretrained
@@ -81,9 +82,7 @@ class ArrayFeature(Section):
         """
         return dict(resolve_name(self.reader)(self, reading))
 
-    def synthetic(
-        self, shape: tuple[int, ...], levels: NDArray[Any], random: np.random.Generator
-    ) -> NDArray[Any]:
+    def synthetic(self, shape: tuple[int, ...], levels: NDArray[Any], random: Generator) -> NDArray[Any]:
         """Made-up values of one of its arrays, or of its vector.
 
         Args:
@@ -99,9 +98,7 @@ class ArrayFeature(Section):
         return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 
 
-def noise_around(
-    levels: NDArray[Any], shape: tuple[int, ...], random: np.random.Generator
-) -> NDArray[np.float32]:
+def noise_around(levels: NDArray[Any], shape: tuple[int, ...], random: Generator) -> NDArray[np.float32]:
     """A row of `shape` for each level: standard normal noise around it."""
     noise = random.standard_normal((len(levels), *shape), np.float32)
     noise += levels.reshape(-1, *[1] * len(shape))

@@ -1,13 +1,13 @@
 """Where a study's rows come from: the site's table as it is, or a source that a table of the study sets up."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from confide.registry import Registry
-from confide.study.arrays import Shapes, noise_around
+from confide.study.arrays import Shapes
 from confide.study.features import Feature
 from confide.study.outcomes import Outcome
 from confide.study.section import Section
@@ -15,6 +15,19 @@ from confide.study.section import Section
 if TYPE_CHECKING:
     from confide.data.loading import Reader
     from confide.study.schema import Study
+
+
+class Reads(NamedTuple):
+    """What a source of rows reads beyond the study's own features and outcomes."""
+
+    # Features of the site's tables, from which it computes its own.
+    features: Mapping[str, Feature] = {}
+    # Further columns of those tables.
+    text: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()
+    # The columns of its own files, which a mapping file may name, and those behind each feature made from them.
+    logs: tuple[str, ...] = ()
+    from_logs: Mapping[str, tuple[str, ...]] = {}
 
 
 class RowSource(Section):
@@ -57,29 +70,8 @@ class RowSource(Section):
         return {}
 
     @property
-    def read_features(self) -> dict[str, Feature]:
-        """The features that it reads from the site's tables to compute those."""
-        return {}
-
-    @property
-    def feature_columns(self) -> dict[str, tuple[str, ...]]:
-        """The columns behind each predictor that it takes from files other than the site's tables."""
-        return {}
-
-    @property
-    def text_columns(self) -> tuple[str, ...]:
-        """Further columns of the site's tables that it reads as text."""
-        return ()
-
-    @property
-    def number_columns(self) -> tuple[str, ...]:
-        """Further columns of the site's tables that it reads as numbers."""
-        return ()
-
-    @property
-    def log_columns(self) -> tuple[str, ...]:
-        """The columns of its own files that a mapping file may name."""
-        return ()
+    def reads(self) -> Reads:
+        return Reads()
 
     @property
     def date_column(self) -> str:
@@ -102,15 +94,9 @@ class RowSource(Section):
         """
         return None
 
-    def synthetic(
-        self,
-        shape: tuple[int, ...],
-        levels: NDArray[Any],
-        random: np.random.Generator,
-        features: NDArray[np.float64],
-    ) -> NDArray[Any]:
-        """Like `ArrayFeature.synthetic`, for one of its `shapes`. `features` has each row's plain features."""
-        return noise_around(levels, shape, random)
+    def synthetic(self, noise: NDArray[Any], features: NDArray[Any]) -> NDArray[Any]:
+        """Made-up values of one of its arrays, from `noise` of that shape and each row's plain `features`."""
+        return noise
 
     def array_words(self) -> str:
         """What the axes of its arrays are, for the model card."""

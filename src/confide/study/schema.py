@@ -120,13 +120,13 @@ class Study(Section):
         """The features with a range or levels that a site's tables hold: daily ones, and not their statistics."""
         derived = self.row_source.derived
         own = {name: feature for name, feature in self.features.items() if name not in derived}
-        return own | self.row_source.read_features
+        return {**own, **self.row_source.reads.features}
 
     @property
     def feature_columns(self) -> dict[str, tuple[str, ...]]:
         """The columns that each feature reads, whether or not it has a kind."""
         plain = {name: feature.columns(name) for name, feature in self.read_features.items()}
-        plain |= self.row_source.feature_columns
+        plain |= self.row_source.reads.from_logs
         return plain | {name: feature.columns(name) for name, feature in self.array_features.items()}
 
     @cached_property

@@ -7,7 +7,7 @@ from pydantic import Field, StrictBool, StrictInt, model_validator
 
 from confide.study import Study
 from confide.study.features import MAX_FEATURES, Feature
-from confide.study.row_sources import RowSource
+from confide.study.row_sources import Reads, RowSource
 from confide.study.section import Codes, Name, Range, Section, Zone
 
 if TYPE_CHECKING:
@@ -88,16 +88,9 @@ class Actigraphy(RowSource):
         return found
 
     @property
-    def feature_columns(self) -> dict[str, tuple[str, ...]]:
-        return dict.fromkeys(self.derived, (self.activity,))
-
-    @property
-    def number_columns(self) -> tuple[str, ...]:
-        return (self.days,)
-
-    @property
-    def log_columns(self) -> tuple[str, ...]:
-        return (self.time, self.activity)
+    def reads(self) -> Reads:
+        from_logs = dict.fromkeys(self.derived, (self.activity,))
+        return Reads(numbers=(self.days,), logs=(self.time, self.activity), from_logs=from_logs)
 
     @property
     def definitions(self) -> dict[str, object]:

@@ -227,13 +227,13 @@ def _groups(study: Study, site_column: str | None) -> dict[str, tuple[tuple[str,
         groups |= {column: ((column,), "code") for column in array.columns(name)}
         groups |= {f"{name}.{own}": ((f"{name}.{own}",), kind) for own, kind in array.log_columns.items()}
         groups[name] = array.column or (name,), "code"
-    rows = study.row_source
-    groups |= {name: ((name,), "number") for name in (*rows.log_columns, *rows.number_columns)}
+    reads = study.row_source.reads
+    groups |= {name: ((name,), "number") for name in (*reads.logs, *reads.numbers)}
     for name, outcome in study.outcomes.items():
         kind = "item" if outcome.items else "code" if outcome.positive else "number"
         groups[name] = outcome.items or outcome.column, kind
     groups |= {name: ((name,), kind) for names, kind in list(groups.values()) for name in names}
-    text = (study.data.patient, study.data.freesurfer, site_column, *rows.text_columns)
+    text = (study.data.patient, study.data.freesurfer, site_column, *reads.text)
     return groups | {name: ((name,), "code") for name in text if name}
 
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from pydantic import Field, StrictInt, model_validator
 
 from confide.study import Study
-from confide.study.arrays import Shapes, noise_around
+from confide.study.arrays import Shapes
 from confide.study.features import Feature
-from confide.study.row_sources import RowSource
+from confide.study.row_sources import Reads, RowSource
 from confide.study.section import Name, Names, Zone
 from confide.wording import counted
 
@@ -70,12 +70,8 @@ class Windows(RowSource):
         return found
 
     @property
-    def read_features(self) -> dict[str, Feature]:
-        return dict(self.features)
-
-    @property
-    def text_columns(self) -> tuple[str, ...]:
-        return (*self.date, *self.form_date)
+    def reads(self) -> Reads:
+        return Reads(self.features, text=(*self.date, *self.form_date))
 
     @property
     def date_column(self) -> str:
@@ -105,17 +101,11 @@ class Windows(RowSource):
 
         return load_windows
 
-    def synthetic(
-        self,
-        shape: tuple[int, ...],
-        levels: NDArray[Any],
-        random: np.random.Generator,
-        features: NDArray[np.float64],
-    ) -> NDArray[Any]:
+    def synthetic(self, noise: NDArray[Any], features: NDArray[Any]) -> NDArray[Any]:
         """Days that vary around each row's own means, in proportion to its standard deviations."""
         statistics = features[:, None, -len(self.derived) :]
         means, spreads = statistics[..., ::2], statistics[..., 1::2]
-        return (means + spreads / 2 * noise_around(levels, shape, random)).astype(np.float32)
+        return (means + spreads / 2 * noise).astype(np.float32)
 
     def array_words(self) -> str:
         return f": days, oldest first, by {', '.join(self.features)}"
