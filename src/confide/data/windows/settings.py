@@ -105,7 +105,7 @@ class Windows(RowSource):
         """Days that vary around each row's own means, in proportion to its standard deviations."""
         statistics = features[:, None, -len(self.derived) :]
         means, spreads = statistics[..., ::2], statistics[..., 1::2]
-        return (means + spreads / 2 * noise).astype(np.float32)
+        return np.asarray(means + spreads / 2 * noise, np.float32)
 
     def array_words(self) -> str:
         return f": days, oldest first, by {', '.join(self.features)}"
