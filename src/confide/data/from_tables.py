@@ -1,4 +1,4 @@
-"""From a site's tables to its records, a row each. Other kinds of study build on these steps."""
+"""From a site's tables to its records, a row each. Other sources of rows build on these steps."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from confide.data.tables.freesurfer import with_subjects
 from confide.data.tables.identifiers import canonical_form, identifiers, site_names
 from confide.data.tables.mapping import Mapping
 from confide.data.tables.reading import read_tables
-from confide.data.tables.table import Request, Table
+from confide.data.tables.table import Table
 from confide.errors import ConfideError
 from confide.kernel.patients.records import Records
 from confide.study import Study
@@ -50,7 +50,7 @@ def checked(
     targets = checker.targets(study) if outcomes else np.full((len(table), len(study.heads)), np.nan)
     features, arrays = checker.features(study.read_features), {}
     if study.array_features:
-        from confide.data.kinds import read_arrays
+        from confide.data.arrays.reading import read_arrays
 
         arrays = read_arrays(
             study, checker, path, site, None if patients is None else canonical_form(patients)
@@ -73,21 +73,18 @@ def study_tables(
     patient = [study.data.patient] if study.data.patient else []
     text = [*patient, site_column] if site_column else patient
     text = [*text, *(column for name in study.array_features for column in study.feature_columns[name])]
-    text += [*study.windows.date, *study.windows.form_date] if study.windows else []
-    features += [study.actigraphy.days] if study.actigraphy else []
+    text += study.row_source.reads.text
+    features += study.row_source.reads.numbers
     text += (coded := study.code_columns)
     subject = [study.data.freesurfer] if study.data.freesurfer else []
     text += subject
     names = [*text, *features, *answers]
-    request = Request(
-        names=site.site_names(names),
+    request = site.file.request(
+        site.site_names(names),
         numeric=site.site_names(names) - site.site_names(text),
         patient=site.site_names(patient),
         outcomes=site.site_names(answers),
-        encoding=site.file.encoding,
-        trust_quotes=site.file.trust_quotes,
         sheet=site.file.sheet,
-        decimal=site.file.decimal,
         one_name_will_do=not patient,
     )
     tables, notes = read_tables(source, request, origin_of(source))
@@ -99,7 +96,7 @@ def study_tables(
 
 
 def _check_not_omop(tables: list[Table]) -> None:
-    """Only the reader of health records sees that two of an export's persons have one record number."""
+    """Refuse an OMOP export, since only the cohort's reader merges persons who share a record number."""
     for table in tables if len(tables) > 1 else ():
         if {"person_id", "person_source_value"} <= set(map(fold, table.header)):
             raise ConfideError(

@@ -38,7 +38,7 @@ def load_days(
     study: Study, source: Source, site: Mapping, *, outcomes: bool, site_column: str | None
 ) -> Loaded:
     """A row for each day of each person. With `outcomes`, each person's synthetic days follow their real ones."""
-    settings, origin = study.actigraphy, origin_of(source)
+    settings, origin = Actigraphy.of(study), origin_of(source)
     assert settings
     files = _minute_files(path_of(source), origin)
     table = _people(study, source, site, files, outcomes=outcomes, site_column=site_column)
@@ -146,7 +146,7 @@ def _recorded_days(settings: Actigraphy, checker: Checker) -> NDArray[np.float64
 
 
 def _check_blanks(study: Study, people: Loaded) -> None:
-    """A column that was filled in for the patients alone would pass for a perfect predictor."""
+    """Refuse a feature that is blank for one whole class of an outcome, since its blanks would predict it."""
     records = people.records
     for name, blank in zip(study.read_features, np.isnan(records.features).T, strict=True):
         for head, targets in zip(study.heads, records.targets.T, strict=True):

@@ -17,6 +17,7 @@ SPECIAL_KEYS = ("backspace", "space", "enter", "shift", "autocorrect", "suggesti
 class Keys(ArrayFeature):
     """A typing session as views of up to `steps` steps. `accelerometer` is a column, like `column`."""
 
+    reader: ClassVar = "confide.data.arrays.keys:read_keys"
     log_columns: ClassVar = {
         **dict.fromkeys(("key", "event"), "code"),
         **dict.fromkeys(("time", "duration", "dx", "dy", *ACCELEROMETER), "number"),
@@ -37,6 +38,7 @@ class Keys(ArrayFeature):
 class Motion(ArrayFeature):
     """`seconds` of a recording at `rate` steps a second, from the time in the column `start` or its beginning."""
 
+    reader: ClassVar = "confide.data.arrays.motion:read_motion"
     log_columns: ClassVar = dict.fromkeys(("time", *ACCELEROMETER, *GYROSCOPE), "number")
     start: Names = ()
     seconds: Number = Field(default=5, gt=0)

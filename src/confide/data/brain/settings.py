@@ -19,6 +19,7 @@ Suffix = Annotated[StrictStr, Field(pattern=r"^[\w+-]{1,100}$")]
 class Volume(ArrayFeature):
     """A NIfTI image on `grid` cubes of `voxel` mm, whose axes run to the right, to the front and up."""
 
+    reader: ClassVar = "confide.data.brain.volumes:read_volumes"
     by_patient: ClassVar = True
     suffix: Suffix = "T1w"
     grid: tuple[Side, Side, Side] = (48, 56, 48)
@@ -37,6 +38,7 @@ class Volume(ArrayFeature):
 class Connectivity(ArrayFeature):
     """The Pearson correlation of each pair of `regions`. `rows` settles a table that could be read either way."""
 
+    reader: ClassVar = "confide.data.brain.connectivity:read_connectivity"
     by_patient: ClassVar = True
     suffix: Suffix = "timeseries"
     regions: StrictInt = Field(ge=3, le=MAX_REGIONS)

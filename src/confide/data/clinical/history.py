@@ -6,6 +6,7 @@ from datetime import date
 import polars as pl
 
 from confide.data.clinical.settings import Cohort, Window
+from confide.data.codes.settings import CodeSet
 from confide.errors import ConfideError
 from confide.study import Study
 
@@ -52,8 +53,8 @@ def concept_sets(study: Study, cohort: Cohort, *, outcomes: bool) -> dict[str, C
     for name, feature in study.features.items():
         if isinstance(feature, Window):
             sets[f"features.{name}"] = ConceptSet(feature.concepts, feature.descendants, feature.optional)
-    for name in study.array_features if study.task == "select" else ():
-        sets[f"features.{name}"] = ConceptSet(study.code_set.candidates, descendants=False)
+    for name, codes in CodeSet.among(study).items():
+        sets[f"features.{name}"] = ConceptSet(codes.candidates, descendants=False)
     for name, outcome in study.outcomes.items():
         if outcomes and isinstance(outcome, Window):
             sets[f"outcomes.{name}"] = ConceptSet(outcome.concepts, outcome.descendants)
@@ -61,7 +62,10 @@ def concept_sets(study: Study, cohort: Cohort, *, outcomes: bool) -> dict[str, C
 
 
 def unanswerable(origin: str, causes: dict[str, str], sets: dict[str, ConceptSet]) -> frozenset[str]:
-    """The places in `causes`, if the study can do without them. Reading one as "no record" would be wrong."""
+    """The keys in `causes`, which the site cannot answer. Raises ConfideError unless all are optional.
+
+    Reading such a key as "no record" would be wrong.
+    """
     faults = [
         f"{origin}: {place}: {cause}"
         + (", or mark the feature `optional = true`." if place.startswith("features.") else ".")

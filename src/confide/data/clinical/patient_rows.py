@@ -7,6 +7,7 @@ import polars as pl
 from confide.data.clinical.history import ENTRY, EXCLUDE, History
 from confide.data.clinical.settings import MAX_DAYS, PATIENT, ClinicalFeature, ClinicalOutcome, Cohort, Window
 from confide.data.clinical.units import in_unit
+from confide.data.codes.settings import CodeSet
 from confide.errors import ConfideError
 from confide.study import Study
 
@@ -52,8 +53,8 @@ def patient_rows(
                 columns[name] = _outcome(section, members, found, f"{origin}: {place}")
             if found.is_empty() and isinstance(section, Window) and section.concepts:
                 notes.append(f"{place}: nobody in the cohort has a record of its concepts. Check the codes.")
-    for name in study.array_features if study.task == "select" else ():
-        columns[name] = _code_lists(study.code_set.days_before, members, events(f"features.{name}"), origin)
+    for name, codes in CodeSet.among(study).items():
+        columns[name] = _code_lists(codes.days_before, members, events(f"features.{name}"), origin)
     return pl.DataFrame(columns), notes
 
 
@@ -156,7 +157,7 @@ def _outcome(outcome: ClinicalOutcome, members: pl.DataFrame, events: pl.DataFra
 def _taken(
     window: ClinicalFeature | ClinicalOutcome, members: pl.DataFrame, events: pl.DataFrame, where: str
 ) -> pl.Series:
-    """One number for each member, or null. Days count, not records: sources repeat a record differently."""
+    """One number for each member, or null. It counts days and not records, as sources differ in repeating them."""
     if window.measured:
         sentinels = [float(code) for code in window.missing if not isinstance(code, str)]
         events = in_unit(events.filter(_VALUE.is_finite(), ~_VALUE.is_in(sentinels)), window.unit, where)

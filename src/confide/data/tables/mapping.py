@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import polars as pl
 from pydantic import Field, StrictBool, StrictInt, field_validator
@@ -12,13 +12,12 @@ from pydantic import Field, StrictBool, StrictInt, field_validator
 from confide.data.tables.cells import readable
 from confide.data.tables.problems import Problems, nearest_column, shown
 from confide.data.tables.table import Column, Request, Table
-from confide.data.windows.settings import Zone
 from confide.errors import ConfideError, nearest
 from confide.files import stem_of
 from confide.study import Study
 from confide.study.codes import NEARLY_ZERO, code_key, distinct, fold
 from confide.study.documents import read_toml, validated
-from confide.study.section import Code, Codes, Name, Names, Number, Section
+from confide.study.section import Code, Codes, Name, Names, Number, Section, Zone
 
 FILE_NAME = "mapping.toml"
 # How like a name a key must be to count as a typing slip, from 0 to 1.
@@ -60,6 +59,12 @@ class MappingFile(Section):
         except LookupError:
             raise ValueError("not an encoding. Windows has such names as `cp1250`") from None
         return encoding
+
+    def request(self, names: frozenset[str], **more: Any) -> Request:
+        """A request for these columns that reads text as this file says. `more` has other fields of `Request`."""
+        return Request(
+            names, encoding=self.encoding, trust_quotes=self.trust_quotes, decimal=self.decimal, **more
+        )
 
 
 def find_mapping(data: Path) -> Path | None:
@@ -160,7 +165,7 @@ class Mapping:
         return replace(table, columns=tuple(columns))
 
     def _distinct(self, names: list[str]) -> list[str]:
-        """A name that folds like the patient column's is that column, and can bring in no other."""
+        """The names without repeats. Any spelling of the patient column's name stands for that one column."""
         own = (self.patient if self.patient and _is_patient(name, self.patient) else name for name in names)
         return list(dict.fromkeys(own))
 
@@ -181,9 +186,7 @@ def patient_request(patient: str, path: Path | None) -> Request:
     file = _read(path) if path else MappingFile()
     rule = _patient_rule(file, patient, path) if path else None
     names = frozenset(map(fold, rule.column if rule else [patient]))
-    return Request(
-        names, patient=names, encoding=file.encoding, trust_quotes=file.trust_quotes, sheet=file.sheet
-    )
+    return file.request(names, patient=names, sheet=file.sheet)
 
 
 def _read(path: Path) -> MappingFile:
@@ -224,18 +227,14 @@ def _groups(study: Study, site_column: str | None) -> dict[str, tuple[tuple[str,
         groups |= {column: ((column,), "code") for column in array.columns(name)}
         groups |= {f"{name}.{own}": ((f"{name}.{own}",), kind) for own, kind in array.log_columns.items()}
         groups[name] = array.column or (name,), "code"
-    if minutes := study.actigraphy:
-        groups |= {name: ((name,), "number") for name in (minutes.time, minutes.activity, minutes.days)}
+    reads = study.row_source.reads
+    groups |= {name: ((name,), "number") for name in (*reads.logs, *reads.numbers)}
     for name, outcome in study.outcomes.items():
         kind = "item" if outcome.items else "code" if outcome.positive else "number"
         groups[name] = outcome.items or outcome.column, kind
     groups |= {name: ((name,), kind) for names, kind in list(groups.values()) for name in names}
-    groups |= {
-        name: ((name,), "code") for name in (study.data.patient, study.data.freesurfer, site_column) if name
-    }
-    if study.windows:
-        groups |= {name: ((name,), "code") for name in (*study.windows.date, *study.windows.form_date)}
-    return groups
+    text = (study.data.patient, study.data.freesurfer, site_column, *reads.text)
+    return groups | {name: ((name,), "code") for name in text if name}
 
 
 def _resolved(rule: Rule, names: tuple[str, ...], kind: str, place: str) -> dict[str, Rule]:

@@ -4,10 +4,9 @@ from typing import Annotated, ClassVar, NamedTuple, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
-from confide.data.windows.settings import Zone
 from confide.study.arrays import ArrayFeature, Shapes
 from confide.study.pretrained import ModelName, Pretrained, Revision
-from confide.study.section import Name, Names, Number, Section
+from confide.study.section import Name, Names, Number, Section, Zone
 
 
 class Encoder(NamedTuple):
@@ -64,6 +63,7 @@ class Written(ArrayFeature):
 
 
 class Text(Written):
+    reader: ClassVar = "confide.data.text.readers:read_text"
     encoder: ModelName = DEFAULT_ENCODER
     revision: Revision = "main"
     width: StrictInt | None = Field(default=None, ge=1, le=4096)
@@ -93,6 +93,7 @@ class Words(Written):
     Their vectors of `width` come from the site's copy of the file `vectors`, or are learned for `buckets` hashes.
     """
 
+    reader: ClassVar = "confide.data.text.readers:read_words"
     steps: StrictInt = Field(default=128, ge=8, le=4096)
     width: StrictInt = Field(default=100, ge=2, le=1024)
     buckets: StrictInt = Field(default=8192, ge=16, le=2**24)
@@ -109,6 +110,7 @@ class Words(Written):
 class Tokens(Written):
     """The first `steps` tokens, as the tokenizer of `encoder` numbers them."""
 
+    reader: ClassVar = "confide.data.text.readers:read_tokens"
     encoder: ModelName = "distilbert/distilbert-base-uncased"
     revision: Revision = "main"
     steps: StrictInt = Field(default=128, ge=8, le=512)

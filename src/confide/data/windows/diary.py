@@ -17,6 +17,7 @@ from confide.data.tables.mapping import Mapping
 from confide.data.tables.problems import Problems, shown
 from confide.data.tables.table import Column, Table
 from confide.data.times import days_of
+from confide.data.windows.settings import Windows
 from confide.study import Feature, Study
 
 AnyFeature = TypeVar("AnyFeature", bound=Feature)
@@ -41,8 +42,9 @@ class Diary:
     _everyone: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
 
     def __post_init__(self) -> None:
-        assert self.study.windows
-        self._windows, derived = self.study.windows, self.study.windows.statistics
+        windows = Windows.of(self.study)
+        assert windows
+        self._windows, derived = windows, windows.derived
         self._own = {name: feature for name, feature in self.study.features.items() if name not in derived}
 
     def read(self, tables: Sequence[Table]) -> None:
@@ -144,7 +146,7 @@ class Diary:
         return checker.table.find(found[0].alias or found[0].name) if found else None
 
     def _add(self, kind: str, key: pl.DataFrame, values: pl.DataFrame, date: Column | None) -> None:
-        """A row with no value is no form, but it is a day to be scored."""
+        """Keep the rows that have a value. A dated daily row is kept even without one, so that it can be scored."""
         filled = values.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
         if date is None:
             key = key.with_columns(day=_ALWAYS)
