@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self, TypeVar, cast
+from itertools import pairwise
+from typing import Any, Literal, Protocol, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from confide.kernel.patients.records import Records
 from confide.kernel.patients.stack import Stack, taken
-from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
 from confide.values import Vector
 
@@ -20,6 +20,14 @@ PartName = Literal["train", "validation", "test"]
 PARTS: tuple[PartName, ...] = ("train", "validation", "test")
 T = TypeVar("T")
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+class Preprocessing(Protocol):
+    """Turns each row's features, and no other row's, into a model's inputs."""
+
+    def to_bytes(self) -> bytes: ...
+
+    def apply(self, study: Study, features: NDArray[np.float64]) -> NDArray[np.float32]: ...
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,7 @@ class Part:
     fold: NDArray[np.int64] | None = None
     synthetic: NDArray[np.bool_] | None = None
     _kept: dict[str, tuple[Hashable, Any]] = field(default_factory=dict, init=False, repr=False)
+    _cut_from: list[tuple["Part", slice]] = field(default_factory=list, init=False, repr=False)
 
     @property
     def patients(self) -> int:
@@ -48,6 +57,11 @@ class Part:
     def share(self) -> Vector:
         """Each row's share of its patient."""
         return 1 / np.bincount(self.patient)[self.patient]
+
+    @property
+    def first(self) -> NDArray[np.bool_]:
+        """Whether each row is its patient's first."""
+        return np.diff(self.patient, prepend=-1) != 0
 
     @cached_property
     def weight(self) -> Vector:
@@ -61,8 +75,23 @@ class Part:
             self._kept[name] = version, make()
         return cast(T, self._kept[name][1])
 
-    def inputs(self, transform: Transform) -> NDArray[np.float32]:
+    def inputs(self, transform: Preprocessing) -> NDArray[np.float32]:
+        if self._cut_from:
+            whole, rows = self._cut_from[0]
+            return whole.inputs(transform)[rows]
         return self.keep("inputs", transform.to_bytes(), lambda: transform.apply(self.study, self.features))
+
+    def pieces(self, rows: int | None) -> Iterator["Part"]:
+        """At least one piece, each of whole patients with about so many `rows`. None leaves the part whole."""
+        if rows is None or rows >= len(self.patient):
+            yield self
+            return
+        for start, end in pairwise(
+            [*np.unique(self.patient.searchsorted(self.patient[::rows])), len(self.patient)]
+        ):
+            piece = self.take(np.arange(start, end))
+            piece._cut_from.append((self, slice(start, end)))
+            yield piece
 
     def take(self, rows: NDArray[np.intp]) -> Self:
         fold, synthetic = self.fold, self.synthetic

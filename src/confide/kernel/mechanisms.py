@@ -1,0 +1,216 @@
+"""The clipped sum, and the forms that a row's contribution takes: plain values, a histogram, a Gram matrix.
+
+The noise is that of the Gaussian mechanism (Dwork and Roth 2014, appendix A), and the unit is a patient with all
+their rows (Wilson et al. 2020, "Differentially private SQL with bounded user contribution").
+The mechanisms for gradients need torch, and are in clipping/gradients.py.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, final
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from confide.kernel.patients.parts import Part
+from confide.kernel.query import Query
+from confide.kernel.randomness import Randomness
+from confide.study import Study
+from confide.values import Index, Matrix, Vector
+
+# Products of two such values can be squared and summed without overflow.
+_LARGEST = 1e60
+
+
+class Histogram(NamedTuple):
+    """Entries that each add `weight` to one `cell` of `cells`. The work follows the entries, and not the cells.
+
+    There is one entry for each row, unless `row` gives each entry's row. With `vectors`, a cell holds a vector, and
+    an entry adds `weight` times the vector numbered `vector`, by default its row's. The arrays are broadcast together.
+
+    A patient's norm is taken over the cells, of the sum of their entries' lengths in each. That is their true norm
+    for counts, and never less. An entry whose cell, row or vector does not exist adds nothing.
+    """
+
+    cells: int
+    cell: ArrayLike
+    weight: ArrayLike = 1.0
+    row: ArrayLike | None = None
+    vectors: ArrayLike | None = None
+    vector: ArrayLike | None = None
+
+
+class Gram(NamedTuple):
+    """The `triangle` of Σ xxᵀ, where x is a row of `vectors`, or with `by_patient` the sum of a patient's rows.
+
+    A patient's norm is taken as their Σ ‖x‖², which is true for one x, and never less for several.
+    """
+
+    vectors: ArrayLike
+    by_patient: bool = False
+
+
+# A plain array has one value, or one line of values, for each row.
+Contribution = NDArray[Any] | Histogram | Gram
+
+
+class ClippedSum(Query):
+    """The sum over the patients of what their rows contribute, each patient's sum clipped to `bound`.
+
+    Guarantee: under DP, adding or removing one patient moves `total` by at most `bound` in Euclidean norm, up to
+    float64 rounding, whatever values `contributions` gives. So the sites' summed answers are one Gaussian release
+    with μ = 1 / the noise multiplier.
+
+    Conditions: what a row contributes depends only on the query, the study and that patient's own rows, and
+    `contributions` neither fails nor changes its shapes with the records. The kernel cannot check these.
+
+    Edge cases: NaN and ±∞ count as 0. A patient past the bound is scaled down to it, so too low a bound biases the
+    answer. No patients give zeros. An exact study clips nothing.
+    """
+
+    @abstractmethod
+    def contributions(self, part: Part) -> Contribution | list[Contribution]:
+        """What each row of `part` adds. Multiply by `part.weight` to give every patient the same say.
+
+        The totals of a list stand side by side. Histograms of vectors do so cell by cell, so need the same cells.
+        """
+
+    def without_outcome(self, study: Study) -> ArrayLike:
+        """What a patient adds who has no outcome, and so no row in the part."""
+        return 0.0
+
+    def rows_at_once(self, study: Study) -> int | None:
+        """To save memory, `contributions` is asked for whole patients with about so many rows. None means all."""
+        return None
+
+    def exact_total(self, part: Part) -> Vector:
+        """The total in an exact study, which alone may replace or extend it."""
+        return _clipped_sum(self, part, math.inf)
+
+    @final
+    def total(self, part: Part, random: Randomness) -> Vector:
+        if part.study.privacy.exact:
+            return self.exact_total(part)
+        return _clipped_sum(self, part, self.bound(part.study)).reshape(self.size(part.study))
+
+
+def triangle(matrix: Matrix) -> Vector:
+    """A symmetric matrix's upper triangle, with √2 off the diagonal, which keeps its norm."""
+    upper = np.triu_indices(len(matrix))
+    return np.asarray(matrix[upper] * np.where(upper[0] == upper[1], 1, math.sqrt(2)))
+
+
+class _Block(NamedTuple):
+    """Each patient's squared norm, and the total given each patient's factor. An exact study needs no norms."""
+
+    squares: Callable[[], Vector]
+    total: Callable[[Vector], Matrix]
+
+
+def _clipped_sum(query: ClippedSum, part: Part, bound: float) -> Vector:
+    pieces = (_piece_total(query, piece, bound) for piece in part.pieces(query.rows_at_once(part.study)))
+    total = next(pieces)
+    for piece in pieces:
+        total += piece
+    if (rowless := _finite(query.without_outcome(part.study))).any():
+        rowless = np.broadcast_to(rowless, total.shape)
+        total += part.without_outcome * rowless * _factors(np.square(rowless).sum(), bound)
+    return total
+
+
+def _piece_total(query: ClippedSum, part: Part, bound: float) -> Vector:
+    given = query.contributions(part)
+    blocks = [_block(each, part) for each in (given if isinstance(given, list) else [given])]
+    exact = part.study.privacy.exact
+    factors = np.ones(part.patients) if exact else _factors(sum(block.squares() for block in blocks), bound)
+    return np.hstack([block.total(factors) for block in blocks], dtype=np.float64).ravel()
+
+
+def _factors(squares: ArrayLike, bound: float) -> Vector:
+    return np.asarray(np.minimum(1, bound / np.sqrt(squares).clip(min=1 / _LARGEST)))
+
+
+def _block(given: Contribution, part: Part) -> _Block:
+    if isinstance(given, Histogram):
+        return _histogram(given, part)
+    if isinstance(given, Gram):
+        return _gram(given, part)
+    # Patients' sums are added, and not rows: huge rows that cancel would round the other patients away.
+    sums = _by_patient(_lines(given, part), part)
+    return _Block(lambda: _squares(sums), lambda factors: (factors @ sums)[None])
+
+
+def _gram(given: Gram, part: Part) -> _Block:
+    vectors, patient = _lines(given.vectors, part), part.patient
+    if given.by_patient:
+        vectors, patient = _by_patient(vectors, part), np.arange(part.patients)
+
+    def total(factors: Vector) -> Matrix:
+        scaled = vectors if (factors == 1).all() else vectors * np.sqrt(factors)[patient, None]
+        return triangle(scaled.T @ scaled)[None]
+
+    return _Block(lambda: np.square(np.bincount(patient, _squares(vectors), part.patients)), total)
+
+
+def _histogram(given: Histogram, part: Part) -> _Block:
+    rows, cells = len(part.patient), given.cells
+    vectors = None if given.vectors is None else _finite(given.vectors)
+    row = np.arange(rows) if given.row is None else given.row
+    arrays = np.broadcast_arrays(
+        row, given.cell, row if given.vector is None else given.vector, _finite(given.weight)
+    )
+    row, cell, vector, weight = (array.ravel() for array in arrays)
+    ends = (row, rows), (cell, cells), (vector, rows if vectors is None else len(vectors))
+    kept: Any = np.logical_and.reduce([(index >= 0) & (index < end) for index, end in ends]) & (weight != 0)
+    kept = slice(None) if kept.all() else kept
+    row, cell, vector = (index[kept].astype(np.intp, copy=False) for index, _ in ends)
+    patient, weight = part.patient[row], weight[kept]
+
+    def squares() -> Vector:
+        lengths = np.abs(weight) if vectors is None else np.abs(weight) * np.sqrt(_squares(vectors))[vector]
+        return _squares_over_cells(patient, cell, lengths, (part.patients, cells))
+
+    def total(factors: Vector) -> Matrix:
+        clipped = weight * factors[patient]
+        if vectors is None:
+            return np.bincount(cell, clipped, cells).astype(np.float64)[None]
+        return np.asarray(
+            sparse.coo_array((clipped, (cell, vector)), (cells, len(vectors))).tocsc() @ vectors
+        )
+
+    return _Block(squares, total)
+
+
+def _squares_over_cells(patient: Index, cell: Index, lengths: Vector, shape: tuple[int, int]) -> Vector:
+    if (np.diff(patient * shape[1] + cell) <= 0).any():
+        # A patient may be in one cell twice, and those entries add up before they are squared.
+        merged = sparse.csr_array((lengths, (patient, cell)), shape).tocoo()
+        patient, lengths = merged.row, merged.data
+    return np.bincount(patient, np.square(lengths), shape[0]).astype(np.float64)
+
+
+def _finite(given: ArrayLike) -> NDArray[np.float64]:
+    values = np.asarray(given, np.float64)
+    if values.min(initial=0) >= -_LARGEST and values.max(initial=0) <= _LARGEST:
+        return values
+    return np.asarray(np.where(np.isfinite(values), values, 0).clip(-_LARGEST, _LARGEST))
+
+
+def _lines(given: ArrayLike, part: Part) -> Matrix:
+    values = _finite(given)
+    if values.shape[:1] != part.patient.shape:
+        raise ValueError("a contribution needs one value, or one line of values, for each row")
+    return values.reshape(len(values), math.prod(values.shape[1:]))
+
+
+def _by_patient(values: Matrix, part: Part) -> Matrix:
+    if part.patients == (rows := len(values)):
+        return values
+    owners = sparse.csc_array((np.ones(rows), part.patient, np.arange(rows + 1)), (part.patients, rows))
+    return np.asarray(owners @ values)
+
+
+def _squares(lines: Matrix) -> Vector:
+    return np.asarray(np.einsum("ij,ij->i", lines, lines))
