@@ -87,3 +87,13 @@ def test_the_folds_models_are_not_repeated_nested_or_endless():
     for folds, each in ((0, 0), one), (tuple(range(2001)), one), ((0,), both):
         with pytest.raises(ValueError, match="folds"):
             one.but(folds=folds, by_fold=(each,) * len(folds)).check(study)
+
+
+def test_the_thread_count_is_left_alone_and_a_new_one_is_tried_first(monkeypatch):
+    monkeypatch.setattr(torch, "set_num_threads", lambda threads: pytest.fail("it set the thread count"))
+    forward, rows = Forward(torch.nn.Linear(3, 2), lambda: [torch.randn(3)], 32), np.ones((40, 3), np.float32)
+    before, threads = forward(rows), torch.get_num_threads()
+    monkeypatch.setattr(type(forward._blocks), "_treats_alike", lambda *given: False)
+    assert forward(rows).shape == before.shape and forward._blocks.size > 1
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads + 1)
+    assert forward(rows) == pytest.approx(before, abs=1e-6) and forward._blocks.size == 1

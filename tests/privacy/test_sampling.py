@@ -4,9 +4,9 @@ from scipy.stats import binom, chisquare, kstest, norm
 from support import cohorts
 
 from confide.kernel import accounting, randomness
+from confide.kernel.clipping.gradients import _rows_of, _samples
 from confide.kernel.query import Terms
 from confide.kernel.randomness import Randomness
-from confide.learning.federating.local_training import _rows_of, _samples
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])

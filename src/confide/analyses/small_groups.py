@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from confide.analyses.select.ranking import ExactQuery
 from confide.federation.groups import divisions_of, flags_of, group_counts
 from confide.kernel.patients.parts import Part
-from confide.kernel.randomness import Randomness
+from confide.kernel.query import ExactQuery
 from confide.study import Study
 from confide.values import Vector
 
@@ -18,7 +17,7 @@ class Crowd(ExactQuery):
     def size(self, study: Study) -> int:
         return study.privacy.min_group
 
-    def total(self, part: Part, random: Randomness) -> Vector:
+    def exact_total(self, part: Part) -> Vector:
         return (part.patients > np.arange(self.size(part.study))).astype(float)
 
 
@@ -34,6 +33,6 @@ class Groups(ExactQuery):
         flags = len(flags_of(study))
         return int(divisions_of(study)[-1].groups.stop) * study.privacy.min_group + flags * (flags + 1) // 2
 
-    def total(self, part: Part, random: Randomness) -> Vector:
+    def exact_total(self, part: Part) -> Vector:
         patients, overlaps = group_counts(part, self.fold, self.complete, self.column)
         return np.append(patients[:, None] > np.arange(part.study.privacy.min_group), overlaps)

@@ -2,14 +2,13 @@
 
 import numpy as np
 
+from confide.kernel.mechanisms import ClippedSum
 from confide.kernel.patients.parts import Part
-from confide.kernel.query import Query
-from confide.kernel.randomness import Randomness
 from confide.study import Study
-from confide.values import Vector
+from confide.values import Matrix, Vector
 
 
-class Census(Query):
+class Census(ClippedSum):
     """A patient is in one of two counts. An exact study adds the number of rows."""
 
     releases = "the number of patients with an outcome, and without one"
@@ -20,6 +19,9 @@ class Census(Query):
     def bound(self, study: Study) -> float:
         return 1.0
 
-    def total(self, part: Part, random: Randomness) -> Vector:
-        counts = part.patients, part.without_outcome, len(part.patient)
-        return np.array(counts[: self.size(part.study)], float)
+    def contributions(self, part: Part) -> Matrix:
+        counts = part.first, np.zeros(len(part.patient)), np.ones(len(part.patient))
+        return np.column_stack(counts[: self.size(part.study)])
+
+    def without_outcome(self, study: Study) -> Vector:
+        return np.array([0.0, 1.0, 0.0][: self.size(study)])

@@ -109,8 +109,14 @@ class _Block(NamedTuple):
     total: Callable[[Vector], Matrix]
 
 
+def exact_sum(given: Contribution, part: Part) -> Vector:
+    """The unclipped total of what the rows of `part` contribute, for use in `exact_total`."""
+    return _piece_total(given, part, math.inf)
+
+
 def _clipped_sum(query: ClippedSum, part: Part, bound: float) -> Vector:
-    pieces = (_piece_total(query, piece, bound) for piece in part.pieces(query.rows_at_once(part.study)))
+    rows = query.rows_at_once(part.study)
+    pieces = (_piece_total(query.contributions(piece), piece, bound) for piece in part.pieces(rows))
     total = next(pieces)
     for piece in pieces:
         total += piece
@@ -120,11 +126,10 @@ def _clipped_sum(query: ClippedSum, part: Part, bound: float) -> Vector:
     return total
 
 
-def _piece_total(query: ClippedSum, part: Part, bound: float) -> Vector:
-    given = query.contributions(part)
+def _piece_total(given: Contribution | list[Contribution], part: Part, bound: float) -> Vector:
     blocks = [_block(each, part) for each in (given if isinstance(given, list) else [given])]
-    exact = part.study.privacy.exact
-    factors = np.ones(part.patients) if exact else _factors(sum(block.squares() for block in blocks), bound)
+    squares = sum(block.squares() for block in blocks) if bound < math.inf else np.zeros(part.patients)
+    factors = _factors(squares, bound)
     return np.hstack([block.total(factors) for block in blocks], dtype=np.float64).ravel()
 
 
@@ -193,6 +198,8 @@ def _squares_over_cells(patient: Index, cell: Index, lengths: Vector, shape: tup
 
 def _finite(given: ArrayLike) -> NDArray[np.float64]:
     values = np.asarray(given, np.float64)
+    if getattr(given, "dtype", None) == np.bool_:
+        return values
     if values.min(initial=0) >= -_LARGEST and values.max(initial=0) <= _LARGEST:
         return values
     return np.asarray(np.where(np.isfinite(values), values, 0).clip(-_LARGEST, _LARGEST))

@@ -1,9 +1,9 @@
-"""What every query states: its computation, its bound per patient and its privacy event."""
+"""What a site can be asked: a total, with the noise and the privacy event that go with its bound."""
 
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,8 @@ from confide.values import Value, Vector
 EXACT_GRID = Grid(2.0**-28, wide=True)
 # One word a value is enough when this many patients, all pulling the same way, still fit in it.
 _PATIENTS_IN_A_WORD = 2**26
+# What decides how much a release gives away, and what it is charged.
+_KERNEL_ONLY = ("total", "answer", "site_noise", "event", "grid", "one_step", "_rows", "_engine")
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,11 @@ class Terms:
 
 
 class Query(Value):
-    """A sum over one part's patients.
+    """A total over one part's patients. Subclass a mechanism, and not this class.
 
-    Adding or removing a patient, with all their rows, moves `total` by at most `bound` in Euclidean norm.
-    That must hold, and `total` must not fail, for any records and for any field values that `check` passes:
-    the fields come from the lead. An exact study has no bound, and its rows each weigh 1.
+    The mechanisms are `ClippedSum`, `ClippedGradients` and `NoisyDescent`, and for exact studies `ExactQuery`. A class
+    outside the kernel that replaces how they clip, add noise or charge raises TypeError where it is defined.
+    The fields come from the lead, so a query must work for any values that `check` passes.
     """
 
     # What leaves the site, in words for the steward.
@@ -46,17 +48,35 @@ class Query(Value):
     # Whether the answer is one Gaussian release, as opposed to many steps on samples.
     one_step: ClassVar[bool] = True
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        for name in _KERNEL_ONLY:
+            owner = next((base for base in cls.__mro__ if name in vars(base)), Query)
+            if name in cls.model_fields or not owner.__module__.startswith("confide.kernel."):
+                raise TypeError(
+                    f"{cls.__name__} may not define `{name}`, which belongs to the kernel. "
+                    "Subclass ClippedSum, and give each row's part in `contributions`."
+                )
+
     def check(self, study: Study) -> None:
         """Raise ValueError unless the fields fit the study. It sees no record."""
 
     @abstractmethod
-    def size(self, study: Study) -> int: ...
+    def size(self, study: Study) -> int:
+        """The number of values in the answer."""
 
     @abstractmethod
-    def bound(self, study: Study) -> float: ...
+    def bound(self, study: Study) -> float:
+        """The Euclidean norm to which a patient is clipped, and the noise is scaled. It is above 0."""
 
     @abstractmethod
-    def total(self, part: Part, random: Randomness) -> Vector: ...
+    def total(self, part: Part, random: Randomness) -> Vector:
+        """The answer before its noise. Under DP, one patient moves it by at most `bound`."""
+
+    def whole_numbers(self, study: Study) -> bool:
+        """Whether an exact total holds only counts, which take half the bytes to seal."""
+        return False
 
     @classmethod
     def event(cls, terms: Terms) -> accounting.Event:
@@ -72,7 +92,29 @@ class Query(Value):
         return total + self.site_noise(terms) * random.normal(len(total)) if terms.noise_multiplier else total
 
     def grid(self, terms: Terms) -> Grid:
+        if terms.study.privacy.exact and self.whole_numbers(terms.study):
+            return Grid(1.0)
         return grid_for(self.site_noise(terms), self.bound(terms.study))
+
+
+class ExactQuery(Query):
+    """A total with no bound and no guarantee. Under DP no schedule takes it, and it computes nothing."""
+
+    def check(self, study: Study) -> None:
+        if not study.privacy.exact:
+            raise ValueError("this query needs an exact study")
+
+    def bound(self, study: Study) -> float:
+        return 1.0
+
+    @abstractmethod
+    def exact_total(self, part: Part) -> Vector:
+        """Any `size` values from the part's records."""
+
+    @final
+    def total(self, part: Part, random: Randomness) -> Vector:
+        ExactQuery.check(self, part.study)
+        return self.exact_total(part)
 
 
 def grid_for(noise: float, per_patient: float) -> Grid:

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from confide.errors import ConfideError
 from confide.kernel import accounting
 from confide.kernel.patients.parts import PARTS, PartName
-from confide.kernel.query import Query, Terms
+from confide.kernel.query import ExactQuery, Query, Terms
 from confide.study import Study
 
 # With `min_sites`, how many releases on each part may be made again after a site drops out.
@@ -50,6 +51,14 @@ class Schedule:
         self.phases = {
             name: phase for name, phase in phases.items() if study.data.split[PARTS.index(phase.part)]
         }
+        for name, phase in self.phases.items():
+            if not issubclass(phase.query, Query) or (
+                issubclass(phase.query, ExactQuery) and not study.privacy.exact
+            ):
+                raise ConfideError(
+                    f"privacy: the step `{name}` uses none of the kernel's mechanisms, so it has no guarantee. "
+                    "Only an exact study can ask it."
+                )
         self.spares = SPARE_RELEASES if study.training.min_sites else 0
         self.noise = accounting.noise_for(study.privacy.epsilon, study.privacy.delta)
         self._sampled_noise: dict[tuple[str, int], float] = {}

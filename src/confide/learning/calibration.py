@@ -5,18 +5,18 @@ import math
 import numpy as np
 from scipy.special import expit
 
+from confide.kernel.mechanisms import ClippedSum
 from confide.kernel.patients.parts import Part
-from confide.kernel.randomness import Randomness
 from confide.learning.scoring import Scoring, logits_of
 from confide.study import Study
-from confide.values import Floats, Vector
+from confide.values import Floats, Matrix
 
 # The distance from `centre`, in logits, that counts as one unit.
 SPREAD = 2.0
 JACOBIAN_SCALE = 1.2
 
 
-class Calibration(Scoring):
+class Calibration(Scoring, ClippedSum):
     """For each head, the score equations of Platt scaling and their Jacobian.
 
     With u = (logit − centre) / SPREAD, r = p − y and w = p(1 − p), a row gives r·(1, t) and
@@ -38,7 +38,7 @@ class Calibration(Scoring):
     def bound(self, study: Study) -> float:
         return math.sqrt(2 * len(study.heads))
 
-    def total(self, part: Part, random: Randomness) -> Vector:
+    def contributions(self, part: Part) -> Matrix:
         logits = logits_of(part, self.predictor)
         t = u = (logits - self.centre) / SPREAD
         if not part.study.privacy.exact:
@@ -46,6 +46,4 @@ class Calibration(Scoring):
         p = expit(logits)
         weights = part.weight[:, None] * ~np.isnan(part.targets)
         r, w = weights * (p - np.nan_to_num(part.targets)), weights * p * (1 - p) * JACOBIAN_SCALE
-        return np.column_stack(
-            [terms.sum(axis=0) for terms in (r, r * t, w, w * u, w * t, w * t * u)]
-        ).ravel()
+        return np.stack([r, r * t, w, w * u, w * t, w * t * u], axis=2)

@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from confide.data.encoding import Encoding
 from confide.federation.steps import Total
+from confide.kernel.mechanisms import triangle
 from confide.learning.evaluation.tally import Tally
 from confide.learning.metrics.evidence import TERMS, Reading
-from confide.learning.preprocessing.moments import squared_features, triangle
+from confide.learning.preprocessing.moments import squared_features
 from confide.study import Study
 from confide.values import Vector
 

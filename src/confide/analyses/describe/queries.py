@@ -5,16 +5,20 @@ import math
 import numpy as np
 
 from confide.analyses.describe.variables import groups_of, table_of, variables_of
+from confide.kernel.mechanisms import ClippedSum, Contribution, Histogram
 from confide.kernel.patients.parts import Part
-from confide.kernel.query import Query
-from confide.kernel.randomness import Randomness
 from confide.study import Study
-from confide.values import Floats, Vector
+from confide.values import Floats
 
 MAX_EDGES = 4096
 
 
-class GroupSums(Query):
+class _OnTable(ClippedSum):
+    def rows_at_once(self, study: Study) -> int:
+        return 2**15
+
+
+class GroupSums(_OnTable):
     """By group: its patients, and for each variable the missing and either each level or Σ x and Σ (2x² − 1).
 
     A row lies in one group. There it adds 1 to the squared norm for the count, at most 1 for a variable with
@@ -29,16 +33,19 @@ class GroupSums(Query):
     def bound(self, study: Study) -> float:
         return math.sqrt(1 + sum(2 if each.range else 1 for each in variables_of(study)))
 
-    def total(self, part: Part, random: Randomness) -> Vector:
+    def contributions(self, part: Part) -> list[Contribution]:
         (group, table), groups, weight = table_of(part), len(groups_of(part.study)), part.share
-        sums = [np.bincount(group, weight, groups)]
+        sums: list[Contribution] = [Histogram(groups, group, weight)]
         for variable, x in zip(variables_of(part.study), table, strict=True):
-            columns = (x, 2 * x**2 - 1) if variable.range else (x == at for at in range(len(variable.levels)))
-            sums += [np.bincount(group, weight * np.nan_to_num(c), groups) for c in (np.isnan(x), *columns)]
-        return np.concatenate(sums, dtype=float)
+            if variable.range:
+                sums += [Histogram(groups, group, weight * c) for c in (np.isnan(x), x, 2 * x**2 - 1)]
+            else:
+                level = np.nan_to_num(x + 1).astype(np.intp)
+                sums.append(Histogram((1 + len(variable.levels)) * groups, level * groups + group, weight))
+        return sums
 
 
-class Histograms(Query):
+class Histograms(_OnTable):
     """By number and group, the patients up to each of that number's rising `edges`, and above the last."""
 
     releases = "by outcome: the patients in each interval of each number, for quantiles"
@@ -56,15 +63,14 @@ class Histograms(Query):
     def bound(self, study: Study) -> float:
         return math.sqrt(_numbers(study))
 
-    def total(self, part: Part, random: Randomness) -> Vector:
+    def contributions(self, part: Part) -> list[Contribution]:
         (group, table), bins, weight = table_of(part), self.edges.shape[1] + 1, part.share
         numbers = [x for variable, x in zip(variables_of(part.study), table, strict=True) if variable.range]
         cells = len(groups_of(part.study)) * bins
-        counts = [
-            np.bincount(group * bins + np.searchsorted(edges, x), weight * ~np.isnan(x), cells)
+        return [
+            Histogram(cells, group * bins + np.searchsorted(edges, x), weight * ~np.isnan(x))
             for edges, x in zip(self.edges, numbers, strict=True)
         ]
-        return np.concatenate(counts, dtype=float)
 
 
 def _numbers(study: Study) -> int:

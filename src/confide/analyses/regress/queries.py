@@ -9,10 +9,8 @@ from pydantic import Field
 from scipy.special import expit
 
 from confide.analyses.regress.terms import design, terms_of
+from confide.kernel.mechanisms import ClippedSum, Contribution, Gram
 from confide.kernel.patients.parts import Part
-from confide.kernel.query import Query
-from confide.kernel.randomness import Randomness
-from confide.learning.preprocessing.moments import triangle
 from confide.study import Study
 from confide.values import Floats, Vector
 
@@ -23,7 +21,7 @@ PAIRS = 2.0**20
 
 
 class _Rows(NamedTuple):
-    """`inputs` has a row for each coefficient. `kept` marks the part's rows that are here."""
+    """`inputs` has a row for each coefficient. A row that is not `kept` has no weight and no residual."""
 
     kept: NDArray[np.bool_]
     inputs: NDArray[np.float64]
@@ -32,7 +30,7 @@ class _Rows(NamedTuple):
     curvature: Vector
 
 
-class _AtCoefficients(Query):
+class _AtCoefficients(ClippedSum):
     """A row is u = (1, standardised terms) / `radius`, and its residual r is in units of `unit`.
 
     Under DP, r is cut to ±1, and a row's weight w is divided by max(1, ‖u‖²). A weight that ignores the
@@ -56,11 +54,11 @@ class _AtCoefficients(Query):
     def bound(self, study: Study) -> float:
         return 1.0
 
-    def _rows(self, part: Part) -> _Rows:
+    def _fitted(self, part: Part) -> _Rows:
         study, targets = part.study, part.targets[:, self.head]
         kept = ~np.isnan(part.features).any(axis=1) & ~np.isnan(targets)
-        terms = (design(study, part.features[kept]) - self.centre[:, None]) * self.scale[:, None]
-        inputs, fitted = np.vstack([np.ones(kept.sum()), terms]), np.zeros(kept.sum())
+        terms = (design(study, np.nan_to_num(part.features)) - self.centre[:, None]) * self.scale[:, None]
+        inputs, fitted = np.vstack([np.ones(len(kept)), terms]), np.zeros(len(kept))
         # Term by term, since a matrix product would round a row by its position.
         for coefficient, column in zip(self.coefficients, inputs, strict=True):
             fitted += coefficient * column
@@ -69,7 +67,7 @@ class _AtCoefficients(Query):
             fitted = expit(fitted)
             curvature = 4 * fitted * (1 - fitted)
         inputs /= self.radius
-        weight, residual = part.weight[kept], (targets[kept] - fitted) / self.unit
+        weight, residual = part.weight * kept, np.where(kept, targets - fitted, 0) / self.unit
         if not study.privacy.exact:
             weight, residual = weight / (inputs**2).sum(axis=0).clip(min=1), residual.clip(-1, 1)
         return _Rows(kept, inputs, weight, residual, curvature)
@@ -87,22 +85,21 @@ class NewtonSums(_AtCoefficients):
         width, levels = len(self.coefficients), sum(len(f.levels) for f in study.features.values())
         return width + width * (width + 1) // 2 + 1 + (5 + levels) * study.privacy.exact
 
-    def total(self, part: Part, random: Randomness) -> Vector:
-        rows = self._rows(part)
-        patient = part.patient[rows.kept]
-        sums = [
-            SCORE * (rows.inputs @ (rows.weight * rows.residual)),
-            INFORMATION * triangle((rows.inputs * (rows.weight * rows.curvature)) @ rows.inputs.T),
-            np.array([PATIENTS * _distinct(patient)]),
+    def contributions(self, part: Part) -> list[Contribution]:
+        rows = self._fitted(part)
+        sums: list[Contribution] = [
+            (rows.inputs * (SCORE * rows.weight * rows.residual)).T,
+            Gram((rows.inputs * np.sqrt(INFORMATION * rows.weight * rows.curvature)).T),
+            PATIENTS * part.first_among(rows.kept),
         ]
         if part.study.privacy.exact:
-            targets = part.targets[rows.kept, self.head]
+            targets = part.targets[:, self.head]
             groups = [targets > 0, targets == 0]
-            for feature, values in zip(part.study.features.values(), part.features[rows.kept].T, strict=True):
+            for feature, values in zip(part.study.features.values(), part.features.T, strict=True):
                 groups += [values == level for level in range(len(feature.levels))]
-            counts = len(patient), (np.bincount(patient) ** 2).sum() / PAIRS, (rows.residual**2).sum()
-            sums.append(np.array([*counts, *(_distinct(patient[group]) for group in groups)]))
-        return np.concatenate(sums)
+            pairs = rows.kept * np.bincount(part.patient, rows.kept)[part.patient] / PAIRS
+            sums += [rows.kept, pairs, rows.residual**2, *(part.first_among(rows.kept & g) for g in groups)]
+        return sums
 
 
 class ScoreSpread(_AtCoefficients):
@@ -113,12 +110,6 @@ class ScoreSpread(_AtCoefficients):
     def size(self, study: Study) -> int:
         return len(self.coefficients) * (len(self.coefficients) + 1) // 2
 
-    def total(self, part: Part, random: Randomness) -> Vector:
-        rows = self._rows(part)
-        weighted = rows.inputs * (rows.weight * rows.residual)
-        scores = np.array([np.bincount(part.patient[rows.kept], column) for column in weighted])
-        return triangle(scores @ scores.T)
-
-
-def _distinct(patient: NDArray[np.intp]) -> int:
-    return int(np.count_nonzero(np.bincount(patient)))
+    def contributions(self, part: Part) -> Gram:
+        rows = self._fitted(part)
+        return Gram((rows.inputs * (rows.weight * rows.residual)).T, by_patient=True)

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from confide.kernel.mechanisms import ClippedSum, Contribution, Histogram
 from confide.kernel.patients.parts import Part
 from confide.kernel.patients.stack import set_bits
-from confide.kernel.query import Query
-from confide.kernel.randomness import Randomness
 from confide.study import Study
-from confide.values import Vector
 
 # Their squares add up to 1.
 COUNT_SCALE, _CODES = 0.1, math.sqrt(0.99)
@@ -32,7 +30,7 @@ def codes_of(part: Part) -> Any:
     return part.keep("codes", None, unpack)
 
 
-class CodeSums(Query):
+class CodeSums(ClippedSum):
     """For the patients without the outcome and with it: their number, and the sum of their codes.
 
     A row with m codes gives each 1/√m, so it has a norm of at most 1 however many the candidates are.
@@ -46,10 +44,13 @@ class CodeSums(Query):
     def bound(self, study: Study) -> float:
         return 1.0
 
-    def total(self, part: Part, random: Randomness) -> Vector:
-        codes = codes_of(part)
+    def contributions(self, part: Part) -> list[Contribution]:
+        codes, sums = codes_of(part), list[Contribution]()
         each = _CODES / np.sqrt(np.diff(codes.indptr).clip(min=1))
-        weights = (part.weight * (part.targets[:, 0] == label) for label in (0, 1))
-        return np.concatenate(
-            [[COUNT_SCALE * weight.sum(), *(codes.T @ (weight * each))] for weight in weights]
-        )
+        for label in (0, 1):
+            rows = np.flatnonzero(chosen := part.targets[:, 0] == label)
+            found = codes[rows].tocoo()
+            row = rows[found.row]
+            sums.append(COUNT_SCALE * part.weight * chosen)
+            sums.append(Histogram(codes.shape[1], found.col, (part.weight * each)[row], row))
+        return sums

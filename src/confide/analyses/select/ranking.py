@@ -10,25 +10,15 @@ from scipy.special import expit
 from confide.analyses.select.boosting import LEAF_ROWS, boosted
 from confide.analyses.select.code_sums import candidates, codes_of
 from confide.data.encoding import Encoding
+from confide.kernel.mechanisms import triangle
 from confide.kernel.patients.parts import Part
-from confide.kernel.query import Query
-from confide.kernel.randomness import Randomness
+from confide.kernel.query import ExactQuery
 from confide.learning.metrics.ranking import auc
-from confide.learning.preprocessing.moments import triangle
 from confide.study import Study
 from confide.values import Floats, Vector
 
 MAX_SHORTLIST = 1500
 _HELD_OUT_EVERY = 4
-
-
-class ExactQuery(Query):
-    def check(self, study: Study) -> None:
-        if not study.privacy.exact:
-            raise ValueError("this query needs an exact study")
-
-    def bound(self, study: Study) -> float:
-        return 1.0
 
 
 class _OnShortlist(ExactQuery):
@@ -64,7 +54,7 @@ class Importance(ExactQuery):
     def size(self, study: Study) -> int:
         return 2 * candidates(study)
 
-    def total(self, part: Part, random: Randomness) -> Vector:
+    def exact_total(self, part: Part) -> Vector:
         fitted, held = _split(part)
         rows, codes = fitted | (held & (not self.hold_out)), codes_of(part)
         owners = sparse.eye(part.patients, format="csr")[part.patient[rows]]
@@ -86,7 +76,7 @@ class Trial(_OnShortlist):
     def size(self, study: Study) -> int:
         return 2
 
-    def total(self, part: Part, random: Randomness) -> Vector:
+    def exact_total(self, part: Part) -> Vector:
         fitted, held = _split(part)
         events = part.targets[held, 0]
         weight = min(part.share[held] @ events, part.share[held] @ (1 - events))
@@ -111,7 +101,7 @@ class JointFit(_OnShortlist):
     def size(self, study: Study) -> int:
         return len(self.coefficients) * (len(self.coefficients) + 3) // 2
 
-    def total(self, part: Part, random: Randomness) -> Vector:
+    def exact_total(self, part: Part) -> Vector:
         known = ~np.isnan(part.targets[:, 0])
         plain = np.nan_to_num(Encoding(part.study).encode(part.features))
         inputs = _codes_beside(part, self.among, np.column_stack([plain, np.ones(len(known))]))[known]

@@ -1,10 +1,12 @@
-"""Who a row belongs to. A person who became two patients would get half the promised privacy."""
+"""Reading the columns that say whose a row is, and from which site."""
 
 import polars as pl
 
 from confide.data.tables.cells import NO_VALUE, readable
 from confide.data.tables.problems import Problems
 from confide.data.tables.table import Column
+from confide.kernel.patients.identifiers import as_whole_numbers, trimmed
+from confide.kernel.patients.identifiers import canonical_form as canonical_form
 from confide.study.codes import fold
 
 _ROUNDED = "Its last digits were lost when it was stored as a number. Export the column as text."
@@ -36,44 +38,9 @@ def _tidied(column: Column, text: pl.Series, problems: Problems) -> pl.Series:
     # Letters and then digits, the usual form, need no tidying.
     if text.str.contains(r"^[A-Za-z_-]+[0-9][!-~]*$").all():
         return text
-    problems.cells(column, (text := _trimmed(text)).str.contains(r"^\d([.,]\d{1,9})?E\+[1-9]\d$"), _ROUNDED)
-    text = _as_whole_numbers(text)
+    problems.cells(column, (text := trimmed(text)).str.contains(r"^\d([.,]\d{1,9})?E\+[1-9]\d$"), _ROUNDED)
+    text = as_whole_numbers(text)
     return text.set(text.str.to_lowercase().is_in(NO_VALUE).fill_null(False), None)
-
-
-def _trimmed(text: pl.Series) -> pl.Series:
-    if not text.str.contains(r"[^!-~]").any():
-        return text
-    visible = text.str.normalize("NFKC").str.replace_all(r"\p{Cf}", "")
-    return visible.str.replace_all(r"\s+", " ").str.strip_chars()
-
-
-def _as_whole_numbers(text: pl.Series) -> pl.Series:
-    if not text.str.contains(r"^\d+[.,eE]").any():
-        return text
-    cell = pl.first()
-    # R writes 100000 as 1e+05.
-    spelled_out = cell.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False).cast(pl.String)
-    whole = cell.str.replace(r"^(\d+)[.,]00?$|^(\d{4,})[.,]0+$", "${1}${2}")
-    plain = pl.when(cell.str.contains(r"^[0-9](\.[0-9]+)?[eE]\+(0[0-9]|1[0-5])$")).then(spelled_out)
-    return text.to_frame().select(plain.otherwise(whole)).to_series()
-
-
-def canonical_form(patients: pl.Series) -> pl.Series:
-    """The canonical form of each identifier. Two are one person exactly if their canonical forms are equal.
-
-    It is blind to letter case, spaces, Unicode form, and a number's `+`, leading zeros and `.0`. It depends on
-    the one cell alone: each test of the whole column here only skips a step that would change nothing.
-    """
-    if patients.str.contains(r"[^!-~]").any():
-        lower = _trimmed(patients).str.to_lowercase()
-        patients = lower.str.replace_many([" ", "ß", "ς"], ["", "ss", "σ"]).str.normalize("NFKC")
-    text = patients.str.to_lowercase()
-    if text.str.contains(r"^\+|\.000").any():
-        # `7,000` is left alone, since it is more often seven thousand.
-        text = text.str.replace(r"^\+?(\d+)\.0+$|^\+(\d+(?:,0+)?)$", "${1}${2}")
-    text = _as_whole_numbers(text)
-    return text.str.replace(r"^0+(\d+)$", "${1}") if text.str.starts_with("0").any() else text
 
 
 def people_in(column: Column, problems: Problems) -> pl.Series:

@@ -5,9 +5,10 @@ then change the others' results, and a lead can choose weights that magnify that
 So rows go through in padded blocks of one size, and that size is first tried on this very computer.
 """
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,12 +16,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-Index = NDArray[np.intp]
+from confide.values import Index
+
 # Makes one random row of each of a module's inputs.
 Example = Callable[[], Sequence[Tensor]]
 _LANES = 16
 _TRIALS = 8
-_WORK_FOR_THREADS = 2**26
 _FRESH: dict[str, Any] = {"dtype": torch.float32, "copy": True, "memory_format": torch.contiguous_format}
 
 
@@ -38,7 +39,7 @@ def placed(module: nn.Module) -> torch.device:
 
 
 class Blocks:
-    """The blocks in which `module` runs: of about `largest` rows, with threads set by public sizes alone.
+    """The blocks in which `module` runs: of about `largest` rows, a size that no record affects.
 
     `compute` runs the module on one block, and returns every tensor that rows' results are made from. From now on
     the module's weights may change only in place, and autograd no longer reaches those of its dense layers.
@@ -52,7 +53,12 @@ class Blocks:
             if type(layer) is nn.Linear:
                 bias = None if layer.bias is None else layer.bias.detach()[:, None]
                 layer.forward = partial(_linear_in_lanes, layer.weight.detach(), bias)  # type: ignore[method-assign]
-        self._weights = sum(parameter.numel() for parameter in module.parameters())
+        self._trial = module, example, largest, compute
+        self._choose_size()
+
+    def _choose_size(self) -> None:
+        module, example, largest, compute = self._trial
+        self._threads = torch.get_num_threads()
         with torch.random.fork_rng(devices=[]), _with_random_weights(module):
             # torch may take two vectors at a time, and work what is left over by other code.
             first = largest - largest % _LANES or largest
@@ -78,18 +84,15 @@ class Blocks:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """One thread for small work, where waking more costs more than it gains."""
-        threads = torch.get_num_threads()
-        torch.set_num_threads(threads if self.size * self._weights > _WORK_FOR_THREADS else 1)
-        try:
-            if self.device.type == "cpu":
+        """Threads divide a block between them, so the size is tried again if the caller has changed their number."""
+        if self._threads != torch.get_num_threads():
+            self._choose_size()
+        if self.device.type == "cpu":
+            yield
+        else:
+            # Kernels chosen by timing, or that add in any order, would not round one way.
+            with self.device, torch.backends.cudnn.flags(True, deterministic=True, allow_tf32=False):
                 yield
-            else:
-                # Kernels chosen by timing, or that add in any order, would not round one way.
-                with self.device, torch.backends.cudnn.flags(True, deterministic=True, allow_tf32=False):
-                    yield
-        finally:
-            torch.set_num_threads(threads)
 
     def _copy(self, rows: Tensor) -> Tensor:
         """Memory of torch's own, so that every block has the same layout and alignment. Flat rows lie in lanes."""
@@ -130,6 +133,19 @@ class Forward:
         for hook in hooks:
             hook.remove()
         return [output for output in outputs if isinstance(output, Tensor) and len(output) == len(block[0])]
+
+
+def projected(rows: NDArray[np.float32], basis: NDArray[Any]) -> NDArray[np.float32]:
+    """`rows @ basis`, with each row rounded the same wherever it stands."""
+    projection = _projection(*basis.shape, threading.get_ident())
+    projection.module.get_parameter("weight").data.copy_(torch.from_numpy(basis.T))
+    return projection(rows)
+
+
+@lru_cache(maxsize=4)
+def _projection(columns: int, components: int, thread: int) -> Forward:
+    with torch.random.fork_rng(devices=[]):
+        return Forward(nn.Linear(columns, components, bias=False), lambda: [torch.randn(columns)], 1024)
 
 
 def _linear_in_lanes(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 
 def convolution_gradients(layer: Convolution, inputs: Tensor, slopes: Tensor) -> dict[Tensor, Tensor]:
     """A row's slopes times the patches that the kernel met. Row by row, the patches stay in the cache."""
-    if any(padding := layer._reversed_padding_repeated_twice):
+    if any(padding := _padding(layer)):
         inputs = functional.pad(inputs, padding, layer.padding_mode.replace("zeros", "constant"))
     places = range(2, inputs.dim())
     for axis, size, stride, gap in zip(places, layer.kernel_size, layer.stride, layer.dilation, strict=True):
@@ -27,6 +27,18 @@ def convolution_gradients(layer: Convolution, inputs: Tensor, slopes: Tensor) ->
         own_patches.copy_(patches[row])
         weights[row] = torch.bmm(own_slopes.copy_(grouped[row]), columns, out=product)
     return _trainable(layer, weights.view(-1, *layer.weight.shape), slopes.sum(2))
+
+
+def _padding(layer: Convolution) -> list[int]:
+    """Before and after, from the last axis to the first, as `functional.pad` takes it."""
+    if isinstance(layer.padding, str):
+        same = layer.padding == "same"
+        wholes = [
+            same * gap * (size - 1) for gap, size in zip(layer.dilation, layer.kernel_size, strict=True)
+        ]
+    else:
+        wholes = [2 * side for side in layer.padding]
+    return [side for whole in reversed(wholes) for side in (whole // 2, whole - whole // 2)]
 
 
 def group_norm_gradients(layer: nn.GroupNorm, inputs: Tensor, slopes: Tensor) -> dict[Tensor, Tensor]:

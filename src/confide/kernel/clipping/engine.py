@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd.graph import _engine_run_backward
 
 from confide.errors import ConfideError
-from confide.kernel.clipping.blocks import Blocks, Example, Index, Rows, placed
+from confide.kernel.clipping.blocks import Blocks, Example, Rows, placed
 from confide.kernel.clipping.layers import RULES, Explicit, Sums, by_opacus, rule_for
-from confide.values import Vector
+from confide.values import Index, Vector
 
 _EXPLICIT_VALUES = 2**26
 _ROWS_IN_A_SUBTOTAL = 2**14
@@ -74,10 +73,11 @@ class Engine:
         a library adds. At a site's limit of 10⁷ rows, each copied 20 times by balancing, that is under
         5 · 10⁻⁵ of one patient's bound.
         """
-        total, size = np.zeros(len(self.weights)), self._blocks.size
-        blocks = self._blocks.of((batch.targets, batch.weights, batch.limits, *batch.inputs), rows)
-        run = max(1, _ROWS_IN_A_SUBTOTAL // size)
+        total = np.zeros(len(self.weights))
         with self._blocks.running():
+            size = self._blocks.size
+            blocks = self._blocks.of((batch.targets, batch.weights, batch.limits, *batch.inputs), rows)
+            run = max(1, _ROWS_IN_A_SUBTOTAL // size)
             for _ in range(0, len(batch.limits if rows is None else rows), run * size):
                 self._sum.zero_()
                 for (targets, weights, limits, *inputs), real in islice(blocks, run):
@@ -96,16 +96,15 @@ class Engine:
         self._calls.clear()
         with torch.enable_grad():
             logits = self.module(*block)
+            # Its gradient at the logits is the residuals. Handing those to autograd would import SymPy.
+            loss = (logits * residuals(logits.detach())).sum()
         layers, inputs, outputs, versions = zip(*self._calls, strict=True)
         self._calls.clear()
         if len(layers) != len(self._rules) or len(set(layers)) != len(layers):
             raise ConfideError("the model must use each of its layers exactly once")
         if versions != tuple(output._version for output in outputs):
             raise ConfideError("the model must not change a layer's output in place")
-        # What `torch.autograd.grad` calls, once it has imported SymPy to compare two shapes.
-        slopes = _engine_run_backward(
-            (logits,), (residuals(logits.detach()),), False, False, outputs, False, accumulate_grad=False
-        )
+        slopes = torch.autograd.grad(loss, outputs)
         return list(zip(layers, inputs, slopes, strict=True))
 
     def _trial(self, *block: Tensor) -> list[Tensor]:

@@ -109,5 +109,12 @@ RULES: dict[type[nn.Module], Rule] = {
 
 
 def rule_for(layer: nn.Module, *, opacus: bool) -> Rule:
-    """A layer of our own, which Opacus does not know, brings its rule as the method `row_gradients`."""
-    return getattr(type(layer), "row_gradients", by_opacus if opacus else RULES.get(type(layer), by_opacus))
+    """A layer that Opacus does not know gives each row's gradients by its method `row_gradients`."""
+    if hasattr(type(layer), "row_gradients"):
+        return _by_layer
+    return by_opacus if opacus else RULES.get(type(layer), by_opacus)
+
+
+def _by_layer(layer: Any, inputs: Tensor, slopes: Tensor) -> Explicit:
+    """Only the gradients are taken from the layer. Their norms and their sum are the kernel's."""
+    return Explicit(layer.row_gradients(inputs, slopes).gradients)

@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from confide.data.tables.identifiers import canonical_form, identifiers
+from confide.data.tables.identifiers import identifiers
 from confide.data.tables.problems import Problems
 from confide.data.tables.table import Column
 from confide.errors import ConfideError
+from confide.kernel.patients.identifiers import canonical_form
 from confide.kernel.patients.parts import keyed_hashes
 from confide.kernel.patients.records import Records
 

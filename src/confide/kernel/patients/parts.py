@@ -63,6 +63,12 @@ class Part:
         """Whether each row is its patient's first."""
         return np.diff(self.patient, prepend=-1) != 0
 
+    def first_among(self, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Whether each row is its patient's first `chosen` one. The sum counts the patients who have such a row."""
+        first = chosen.copy()
+        first[chosen] = np.diff(self.patient[chosen], prepend=-1) != 0
+        return first
+
     @cached_property
     def weight(self) -> Vector:
         """Each row's weight: under DP its share, and in an exact study 1."""

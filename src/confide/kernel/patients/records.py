@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from confide.data.tables.identifiers import canonical_form
+from confide.kernel.patients.identifiers import canonical_form
 from confide.kernel.patients.stack import Stack, taken
 
 

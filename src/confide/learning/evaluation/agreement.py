@@ -4,12 +4,10 @@ import math
 
 import numpy as np
 
+from confide.kernel.mechanisms import ClippedSum, Contribution, Histogram
 from confide.kernel.patients.parts import Part
-from confide.kernel.query import patients_by_group
-from confide.kernel.randomness import Randomness
 from confide.learning.scoring import Scoring, predictions
 from confide.study import Study
-from confide.values import Vector
 
 
 def banded(study: Study) -> dict[str, list[int]]:
@@ -19,7 +17,7 @@ def banded(study: Study) -> dict[str, list[int]]:
     }
 
 
-class Bands(Scoring):
+class Bands(Scoring, ClippedSum):
     """For each outcome a row is in three counts: of its band, of its likeliest band, and of their distance.
 
     An exact study adds the same counts, with each patient's rows sharing a weight of 1.
@@ -33,22 +31,22 @@ class Bands(Scoring):
     def bound(self, study: Study) -> float:
         return math.sqrt(3 * len(banded(study)))
 
-    def total(self, part: Part, random: Randomness) -> Vector:
-        counts = []
+    def contributions(self, part: Part) -> list[Contribution]:
+        counts: list[Contribution] = []
         for heads in banded(part.study).values():
             seen = ~np.isnan(part.targets[:, heads]).any(axis=1)
-            observed = (part.targets[seen][:, heads] >= 0.5).sum(axis=1)
-            reaching = predictions(part, self.predictor)[seen][:, heads]
+            observed = (part.targets[:, heads] >= 0.5).sum(axis=1)
+            reaching = predictions(part, self.predictor)[:, heads]
             likeliest = np.diff(reaching, axis=1, prepend=1, append=0).argmin(axis=1)
             distance = np.abs(likeliest - observed).clip(max=2)
-            shared = 1 / np.bincount(part.patient[seen])[part.patient[seen]]
-            for weight in (part.weight[seen], shared)[: 1 + part.study.privacy.exact]:
+            shared = seen / np.bincount(part.patient, seen).clip(min=1)[part.patient]
+            for weight in (part.weight * seen, shared)[: 1 + part.study.privacy.exact]:
                 for values, size in (observed, len(heads) + 1), (likeliest, len(heads) + 1), (distance, 3):
-                    counts.append(np.bincount(values, weight, size))
-        return np.concatenate(counts, dtype=np.float64)
+                    counts.append(Histogram(size, values, weight))
+        return counts
 
 
-class Patterns(Scoring):
+class Patterns(Scoring, ClippedSum):
     """A row with all those outcomes is in one count: of its observed and its predicted pattern.
 
     Bit i of a pattern is the i-th such outcome. An exact study adds each observed pattern's number of patients.
@@ -63,14 +61,17 @@ class Patterns(Scoring):
     def bound(self, study: Study) -> float:
         return 1.0
 
-    def total(self, part: Part, random: Randomness) -> Vector:
+    def contributions(self, part: Part) -> list[Contribution]:
         heads = part.study.binary_heads
         patterns, seen = 1 << len(heads), ~np.isnan(part.targets[:, heads]).any(axis=1)
         observed, predicted = (
-            np.packbits(values[seen][:, heads] >= 0.5, axis=1, bitorder="little")[:, 0].astype(np.intp)
+            np.packbits(values[:, heads] >= 0.5, axis=1, bitorder="little")[:, 0].astype(np.intp)
             for values in (part.targets, predictions(part, self.predictor))
         )
-        counts = [np.bincount(observed * patterns + predicted, part.weight[seen], patterns**2)]
+        counts: list[Contribution] = [
+            Histogram(patterns**2, observed * patterns + predicted, part.weight * seen)
+        ]
         if part.study.privacy.exact:
-            counts.append(patients_by_group(part.patient[seen], observed, patterns))
-        return np.concatenate(counts, dtype=np.float64)
+            _, row = np.unique(np.where(seen, part.patient * patterns + observed, -1), return_index=True)
+            counts.append(Histogram(patterns, observed[row], seen[row], row))
+        return counts

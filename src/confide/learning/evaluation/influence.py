@@ -5,16 +5,15 @@ import math
 import numpy as np
 
 from confide.data.encoding import Encoding
+from confide.kernel.mechanisms import ClippedSum, Contribution
 from confide.kernel.patients.parts import Part
-from confide.kernel.randomness import Randomness
 from confide.learning.scoring import Scoring, logits_of
 from confide.study import Study
-from confide.values import Vector
 
 COUNT_SCALE = 0.4
 
 
-class Influence(Scoring):
+class Influence(Scoring, ClippedSum):
     """For each outcome, how far a row's logit moves when each feature in turn is put at its average.
 
     A row's moves are scaled to a norm of 1, so 1 means that this feature alone moves its prediction. The count
@@ -29,7 +28,7 @@ class Influence(Scoring):
     def bound(self, study: Study) -> float:
         return math.sqrt(COUNT_SCALE**2 + len(study.outcomes))
 
-    def total(self, part: Part, random: Randomness) -> Vector:
+    def contributions(self, part: Part) -> list[Contribution]:
         study, transform = part.study, self.predictor.transform
         columns, logits = transform.standardise(study, part.features), logits_of(part, self.predictor)
         owners = np.array([[head.outcome == name for name in study.outcomes] for head in study.heads], float)
@@ -42,5 +41,5 @@ class Influence(Scoring):
             columns[:, span] = kept
         moves /= np.linalg.norm(moves, axis=0).clip(min=1e-4)
         powers = (1, 2) if study.privacy.exact else (1,)
-        sums = [(part.share @ moves**power).T.ravel() for power in powers]
-        return np.concatenate([[COUNT_SCALE * part.patients], *sums])
+        sums = [(moves**power * part.share[:, None]).transpose(1, 2, 0) for power in powers]
+        return [COUNT_SCALE * part.first, *sums]

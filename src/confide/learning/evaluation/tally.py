@@ -7,20 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from confide.kernel.mechanisms import ClippedSum, Contribution, Histogram
 from confide.kernel.patients.parts import Part
-from confide.kernel.query import Query, patients_by_group
-from confide.kernel.randomness import Randomness
+from confide.kernel.query import patients_by_group
 from confide.learning.metrics.evidence import TERMS, error_terms
 from confide.learning.predictor import Predictor
 from confide.learning.scoring import predictions
 from confide.study import Study
 from confide.study.settings import MAX_SITES
-from confide.values import Floats, Vector
+from confide.values import Floats, Index, Matrix, Vector
 
 MAX_VALUES = 4_000_000
 
 
-class Tally(Query):
+class Tally(ClippedSum):
     """For each group of patients and each column (a head of a model), the sum of a short vector a row.
 
     A row's cell is its outcome and the bin of its prediction; a score y is 1 − y of a no and y of a yes.
@@ -67,9 +67,22 @@ class Tally(Query):
         """The number of groups in each way of dividing the patients."""
         return [1]
 
-    def total(self, part: Part, random: Randomness) -> Vector:
-        columns = (column for predictor in self.predictors for column in predictions(part, predictor).T)
-        sums = [list(self._column(part, *column)) for column in enumerate(columns)]
+    def contributions(self, part: Part) -> list[Contribution]:
+        groups, row = self.groups(part.study), np.arange(len(part.patient))[:, None]
+        cell = np.column_stack(self._members(part)) + np.cumsum([0, *groups[:-1]])
+        sums: list[Contribution] = []
+        for column, (seen, observed, bins, terms) in enumerate(self._columns(part)):
+            weight = (part.weight * seen)[:, None]
+            shares = (weight * np.column_stack([1 - observed, observed]))[:, None]
+            code = bins[:, None, None] + [0, self.cells // 2]
+            sums.append(
+                Histogram(sum(groups), cell[..., None], shares, row[..., None], self.codes[column], code)
+            )
+            sums.append(Histogram(sum(groups), cell, weight, row, terms * self.emphasis[column]))
+        return sums
+
+    def exact_total(self, part: Part) -> Vector:
+        sums = [list(self._exact_column(part, *column)) for column in self._columns(part)]
         return np.stack([np.concatenate(blocks) for blocks in sums], axis=1).ravel()
 
     @property
@@ -83,25 +96,27 @@ class Tally(Query):
         """Each row's group, for each way of dividing the patients."""
         return [np.zeros(len(part.patient), np.intp)]
 
-    def _column(self, part: Part, column: int, predicted: Vector) -> Iterator[Vector]:
-        observed = part.targets[:, column % len(part.study.heads)]
-        exact, seen = part.study.privacy.exact, ~np.isnan(observed)
-        predicted, observed = predicted[seen], observed[seen]
-        weight, patient = part.weight[seen], part.patient[seen]
-        bins, width = np.searchsorted(self.edges[column], predicted, "right"), self.cells // 2
-        terms = error_terms(predicted, observed, float(self.centre[column]), float(self.cap[column])).T
-        weights = (weight, 1 / np.bincount(patient)[patient]) if exact else (weight,)
+    def _columns(self, part: Part) -> Iterator[tuple[NDArray[np.bool_], Vector, Index, Matrix]]:
+        """For each column: whether each row has the outcome, that outcome, the row's bin and its error terms."""
+        columns = (column for predictor in self.predictors for column in predictions(part, predictor).T)
+        for column, predicted in enumerate(columns):
+            targets = part.targets[:, column % len(part.study.heads)]
+            observed = np.nan_to_num(targets)
+            terms = error_terms(predicted, observed, float(self.centre[column]), float(self.cap[column]))
+            yield ~np.isnan(targets), observed, np.searchsorted(self.edges[column], predicted, "right"), terms
+
+    def _exact_column(
+        self, part: Part, seen: NDArray[np.bool_], observed: Vector, bins: Index, terms: Matrix
+    ) -> Iterator[Matrix]:
+        observed, bins, terms, patient = observed[seen], bins[seen], terms[seen].T, part.patient[seen]
+        weights, width = (1, 1 / np.bincount(patient)[patient]), self.cells // 2
         shares = [each * share for each in weights for share in (1 - observed, observed)]
         for groups, members in zip(self.groups(part.study), self._members(part), strict=True):
             group = members[seen]
             counts = (np.bincount(group * width + bins, each, groups * width) for each in shares)
             cells = np.hstack([each.reshape(groups, width) for each in counts])
-            factors = terms if exact else weight[None]
-            sums = np.stack([np.bincount(group, a * b, groups) for a in factors for b in terms], axis=1)
-            if exact:
-                yield np.column_stack([cells, sums, patients_by_group(patient, group, groups)])
-            else:
-                yield np.hstack([cells @ self.codes[column], sums * self.emphasis[column]])
+            sums = np.stack([np.bincount(group, a * b, groups) for a in terms for b in terms], axis=1)
+            yield np.column_stack([cells, sums, patients_by_group(patient, group, groups)])
 
 
 class SubgroupTally(Tally):

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from confide.kernel.mechanisms import ClippedSum
 from confide.kernel.patients.parts import Part
-from confide.kernel.randomness import Randomness
 from confide.learning.scoring import Scoring, logits_of
 from confide.study import Study
-from confide.values import Vector
+from confide.values import Matrix
 
 # Under DP a row's loss counts up to this: the loss of giving what happened a probability of 2%.
 LOSS_CAP = 4.0
@@ -16,7 +16,7 @@ LOSS_CAP = 4.0
 ACCURACY_SCALE = 0.5
 
 
-class Validation(Scoring):
+class Validation(Scoring, ClippedSum):
     """Sums of each row's mean loss and mean error over its heads.
 
     For a score, an error is a prediction on the wrong side of the middle of its range.
@@ -30,7 +30,7 @@ class Validation(Scoring):
     def bound(self, study: Study) -> float:
         return math.hypot(1, ACCURACY_SCALE)
 
-    def total(self, part: Part, random: Randomness) -> Vector:
+    def contributions(self, part: Part) -> Matrix:
         logits, observed = logits_of(part, self.predictor), ~np.isnan(part.targets)
         targets = np.nan_to_num(part.targets)
         losses = np.logaddexp(0, logits) - targets * logits
@@ -38,4 +38,6 @@ class Validation(Scoring):
             losses = losses.clip(0, LOSS_CAP)
         wrong = (logits >= 0) != (targets >= 0.5)
         weights = observed * (part.weight / observed.sum(axis=1))[:, None]
-        return np.array([(weights * losses).sum() / LOSS_CAP, (weights * wrong).sum() * ACCURACY_SCALE])
+        return np.column_stack(
+            [(weights * losses).sum(axis=1) / LOSS_CAP, (weights * wrong).sum(axis=1) * ACCURACY_SCALE]
+        )

@@ -1,29 +1,26 @@
 """How the rows in trees' nodes would divide."""
 
 import math
-from itertools import pairwise
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import Field
-from scipy.sparse import csc_array
 
 from confide.federation.groups import patients_by_side
+from confide.kernel.mechanisms import ClippedSum, Histogram, exact_sum
 from confide.kernel.patients.parts import Part
-from confide.kernel.query import Query, Terms
-from confide.kernel.randomness import Randomness
-from confide.kernel.sealing.sums import Grid
 from confide.learning.networks.forest import MAX_COUNTS, MAX_NODES, descend
 from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
-from confide.values import Floats, Vector
+from confide.values import Floats, Index, Vector
 
 _COMPARISONS_AT_ONCE = 2**20
 # Scores are rounded to this step, so that sites' sums add up to the pooled one to the last bit.
 _SCORE_STEP = 2.0**-12
 
 
-class NodeCounts(Query):
+class NodeCounts(ClippedSum):
     """For each of `nodes`, each head and each tried cut: the noes and the yeses among the rows at or below it.
 
     A row is in one node of each tree, where it adds 1 − y and y for each head and cut: a norm of at most 1.
@@ -61,34 +58,44 @@ class NodeCounts(Query):
     def bound(self, study: Study) -> float:
         return math.sqrt(len(self.child) * len(study.heads) * self.tried_cut.shape[1])
 
-    def grid(self, terms: Terms) -> Grid:
-        whole = terms.study.privacy.exact and not any(head.range for head in terms.study.heads)
-        return Grid(1.0) if whole else super().grid(terms)
+    def whole_numbers(self, study: Study) -> bool:
+        return not any(head.range for head in study.heads)
 
-    def total(self, part: Part, random: Randomness) -> Vector:
-        inputs = part.inputs(self.transform)
-        yes = np.rint(part.targets / _SCORE_STEP) * _SCORE_STEP
-        shares = np.nan_to_num(np.hstack([1 - yes, yes])) * part.weight[:, None]
-        kinds, tried = shares.shape[1], self.tried_cut.shape[1]
-        place = np.full(self.child.size, -1)
+    def rows_at_once(self, study: Study) -> int:
+        each = len(self.child) * max(self.tried_cut.shape[1], 2 * len(study.heads))
+        return max(1, max(_COMPARISONS_AT_ONCE, 2 * len(study.heads) * self.tried_cut.size) // each)
+
+    def contributions(self, part: Part) -> Histogram:
+        return self._counts(part, *self._comparisons(part))
+
+    def exact_total(self, part: Part) -> Vector:
+        total = np.zeros(self.size(part.study))
+        for piece in part.pieces(self.rows_at_once(part.study)):
+            row, node, below = self._comparisons(piece)
+            sums = exact_sum(self._counts(piece, row, node, below), piece)
+            if self.patients:
+                recorded = ~np.isnan(piece.targets[row])
+                sums = np.append(
+                    sums, patients_by_side(piece.patient[row], node, len(self.nodes), recorded, below)
+                )
+            total += sums
+        return total
+
+    def _comparisons(self, part: Part) -> tuple[Index, Index, NDArray[np.bool_]]:
+        """Each pair of a row and one of `nodes` that it reaches, and whether it is at or below each tried cut."""
+        rows, place = part.inputs(self.transform), np.full(self.child.size, -1)
         place[self.nodes.astype(np.intp)] = np.arange(len(self.nodes))
         trees = [torch.from_numpy(array) for array in (self.column, self.cut, self.child)]
-        columns, counts = self.tried_column.astype(np.intp), np.zeros((len(self.nodes) * kinds, tried))
-        block = max(1, max(_COMPARISONS_AT_ONCE, counts.size) // (len(self.child) * max(tried, kinds)))
-        sides, recorded = np.zeros((len(self.nodes) * self.patients, kinds, tried)), ~np.isnan(part.targets)
-        # No patient's rows lie in two blocks.
-        for start, end in pairwise(
-            [*np.unique(part.patient.searchsorted(part.patient[::block])), len(inputs)]
-        ):
-            rows = inputs[start:end]
-            reached = place[descend(torch.from_numpy(rows), *trees, self.depth).numpy()]  # type: ignore[call-arg, arg-type]
-            row, node = np.nonzero(reached >= 0)[0], reached[reached >= 0]
-            below = rows.take(columns[node] + row[:, None] * rows.shape[1]) <= self.tried_cut[node]
-            cells = (node[:, None] * kinds + np.arange(kinds)).ravel(), np.arange(len(row) + 1) * kinds
-            adding = csc_array((shares[start + row].ravel(), *cells), shape=(len(counts), len(row)))
-            adding.eliminate_zeros()
-            counts += adding @ below
-            if self.patients:
-                at = start + row
-                sides += patients_by_side(part.patient[at], node, len(self.nodes), recorded[at], below)
-        return np.append(counts, sides)
+        reached = place[descend(torch.from_numpy(rows), *trees, self.depth).numpy()]  # type: ignore[call-arg, arg-type]
+        row, node = np.nonzero(reached >= 0)[0], reached[reached >= 0]
+        columns = self.tried_column.astype(np.intp)[node]
+        return row, node, rows.take(columns + row[:, None] * rows.shape[1]) <= self.tried_cut[node]
+
+    def _counts(self, part: Part, row: Index, node: Index, below: NDArray[np.bool_]) -> Histogram:
+        yes = np.rint(part.targets / _SCORE_STEP) * _SCORE_STEP
+        shares = np.nan_to_num(np.hstack([1 - yes, yes])) * part.weight[:, None]
+        pair, kind = np.nonzero((shares != 0)[row])
+        row, kinds = row[pair], shares.shape[1]
+        return Histogram(
+            len(self.nodes) * kinds, node[pair] * kinds + kind, shares[row, kind], row, below, pair
+        )

@@ -7,15 +7,14 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from confide.data.encoding import Encoding
+from confide.kernel.mechanisms import ClippedSum, Contribution, Gram
 from confide.kernel.patients.parts import Part
-from confide.kernel.query import Query
-from confide.kernel.randomness import Randomness
 from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
-from confide.values import Vector
+from confide.values import Matrix, Vector
 
 
-class Moments(Query):
+class Moments(ClippedSum):
     """Sums of the encoded columns, of 2‖x‖² − 1 for each number or vector x, and of each head's target and absence.
 
     In one row a number or vector adds at most 2 to the squared norm, and a feature with levels or a head at most 1.
@@ -29,20 +28,23 @@ class Moments(Query):
     def bound(self, study: Study) -> float:
         return math.sqrt(len(study.tabular) + squared_features(study) + len(study.heads))
 
-    def total(self, part: Part, random: Randomness) -> Vector:
+    def rows_at_once(self, study: Study) -> int:
+        return 2**14
+
+    def contributions(self, part: Part) -> list[Contribution]:
         encoding = Encoding(part.study)
         columns = encoding.encode(part.features).astype(np.float64)
         lengths = [np.square(columns[:, span], order="C").sum(axis=1) for span in encoding.vectors.values()]
         squares = np.column_stack([columns[:, encoding.numbers] ** 2, *lengths])
         blocks = columns, 2 * squares - 1, part.targets, np.isnan(part.targets)
-        return np.concatenate([part.weight @ np.where(np.isnan(block), 0, block) for block in blocks])
+        return [part.weight[:, None] * block for block in blocks]
 
 
 def squared_features(study: Study) -> int:
     return len(Encoding(study).numbers) + len(study.vectors)
 
 
-class _OnScaledRows(Query):
+class _OnScaledRows(ClippedSum):
     """Sums over preprocessed rows, in units of `radius`, each shortened under DP to a norm of at most 1."""
 
     transform: Transform
@@ -54,7 +56,7 @@ class _OnScaledRows(Query):
     def bound(self, study: Study) -> float:
         return 1.0
 
-    def _rows(self, part: Part) -> NDArray[np.float64]:
+    def _scaled(self, part: Part) -> NDArray[np.float64]:
         rows = (self.transform.apply(part.study, part.features) / self.radius).astype(np.float64)
         return rows if part.study.privacy.exact else rows / np.linalg.norm(rows, axis=1)[:, None].clip(min=1)
 
@@ -67,15 +69,8 @@ class SecondMoment(_OnScaledRows):
     def size(self, study: Study) -> int:
         return self.transform.width * (self.transform.width + 1) // 2
 
-    def total(self, part: Part, random: Randomness) -> Vector:
-        rows = self._rows(part)
-        return triangle((rows.T * part.weight) @ rows)
-
-
-def triangle(matrix: NDArray[np.float64]) -> Vector:
-    """A symmetric matrix's upper triangle, with √2 off the diagonal, which keeps its norm."""
-    upper = np.triu_indices(len(matrix))
-    return np.asarray(matrix[upper] * np.where(upper[0] == upper[1], 1, math.sqrt(2)))
+    def contributions(self, part: Part) -> Gram:
+        return Gram(self._scaled(part) * np.sqrt(part.weight)[:, None])
 
 
 class ClassSum(_OnScaledRows):
@@ -87,5 +82,6 @@ class ClassSum(_OnScaledRows):
     def size(self, study: Study) -> int:
         return self.transform.width
 
-    def total(self, part: Part, random: Randomness) -> Vector:
-        return np.asarray((part.weight * (part.targets[:, 0] == self.label)) @ self._rows(part))
+    def contributions(self, part: Part) -> Matrix:
+        weight: Vector = part.weight * (part.targets[:, 0] == self.label)
+        return weight[:, None] * self._scaled(part)

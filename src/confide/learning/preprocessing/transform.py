@@ -1,15 +1,10 @@
 """The preprocessing that all sites share. It is fitted on released totals only."""
 
-import threading
-from functools import lru_cache
-
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import Field
 
 from confide.data.encoding import Encoding
-from confide.kernel.clipping.blocks import Forward
 from confide.study import Study
 from confide.values import Floats, Value
 
@@ -46,15 +41,11 @@ class Transform(Value):
     def project(self, standardised: NDArray[np.float32]) -> NDArray[np.float32]:
         if self.basis is None:
             return np.ascontiguousarray(standardised)
-        projection = _projection(*self.basis.shape, threading.get_ident())
-        projection.module.get_parameter("weight").data.copy_(torch.from_numpy(self.basis.T))
-        return projection(standardised)
+        from confide.kernel.clipping.blocks import (
+            projected,  # It imports torch, which most tables never need.
+        )
+
+        return projected(standardised, self.basis)
 
     def apply(self, study: Study, features: NDArray[np.float64]) -> NDArray[np.float32]:
         return self.project(self.standardise(study, features))
-
-
-@lru_cache(maxsize=4)
-def _projection(columns: int, components: int, thread: int) -> Forward:
-    with torch.random.fork_rng(devices=[]):
-        return Forward(torch.nn.Linear(columns, components, bias=False), lambda: [torch.randn(columns)], 1024)
