@@ -60,7 +60,8 @@ def test_those_studies_hold_every_task_and_every_query_that_has_an_epsilon():
     ours = {kind for kind in kinds(Query) if kind.__module__.startswith("confide.")}
     left = {kind.__name__ for kind in ours - asked if not kind.__subclasses__()}
     exact_only = {"Crowd", "Groups", "FoldDigits", "Importance", "JointFit", "Trial"}
-    assert left == exact_only
+    # `_Fitting` serves a site's personal layers, and is in no schedule.
+    assert left - {"_Fitting"} == exact_only
     assert ANALYSES.keys() - TASK_TABLES.keys() == {"vertical_predict"}
 
 

@@ -22,7 +22,8 @@ QUERIES = {
     kind.__name__: kind
     for package in (confide.analyses, confide.federation, confide.learning)
     for kind in values_in(package)
-    if issubclass(kind, Query) and not inspect.isabstract(kind)
+    # `_Fitting` serves a site's personal layers, and is in no schedule.
+    if issubclass(kind, Query) and not inspect.isabstract(kind) and kind.__name__ != "_Fitting"
 }
 CASES = [(study, QUERIES[name]) for study, names in neighbours.ASKED.items() for name in names.split()]
 

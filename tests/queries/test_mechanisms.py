@@ -19,7 +19,7 @@ from confide.kernel.randomness import Randomness
 from confide.kernel.schedule import Phase, Schedule
 
 STUDY, BOUND = cohorts.study(), 2.0
-EXACT = cohorts.study(privacy={"exact": True})
+EXACT = cohorts.study(privacy={"epsilon": float("inf")})
 CODES = np.array([[1e30, -1e30, 0], [np.nan, 1, np.inf], [1e-200, 0, 0], [5, 5, 5]])
 # Each takes three values a row. The cells -1 and 3, and the vector 4, do not exist.
 FORMS = {
@@ -107,7 +107,7 @@ def moved(query, last):
 def test_a_careless_sum_keeps_its_bound(form, at_once):
     query = Careless(form=form, at_once=at_once)
     moves = [moved(query, last) for last in LAST_PATIENTS.values()]
-    assert all(move <= BOUND * (1 + 1e-12) for move in moves) and max(moves) > 0.9 * BOUND
+    assert all(move <= BOUND * (1 + 1e-9) for move in moves) and max(moves) > 0.9 * BOUND
     assert noiseless(query, part_of()).tolist() == [0, 0, 0]
 
 

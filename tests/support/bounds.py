@@ -7,6 +7,7 @@ import torch
 from hypothesis import strategies as st
 
 from confide.data.encoding import Encoding
+from confide.kernel.mechanisms import ClippedSum, exact_sum
 from confide.kernel.patients.parts import Part
 from confide.kernel.patients.stack import Stack, taken
 from confide.kernel.randomness import Randomness
@@ -88,4 +89,8 @@ def moved(query, part):
     )
     totals = [query.total(each, Randomness(bytes(32))) for each in (part, without)]
     assert all(total.shape == (query.size(part.study),) and np.isfinite(total).all() for total in totals)
+    if isinstance(query, ClippedSum):
+        # The kernel would hide too low a bound by clipping, and the answer would be biased.
+        unclipped = exact_sum(query.contributions(part), part)
+        assert np.allclose(totals[0], unclipped, rtol=1e-6, atol=1e-6), "the kernel had to clip"
     return np.linalg.norm(totals[0] - totals[1]) / query.bound(part.study)

@@ -109,7 +109,7 @@ class _Block(NamedTuple):
     total: Callable[[Vector], Matrix]
 
 
-def exact_sum(given: Contribution, part: Part) -> Vector:
+def exact_sum(given: Contribution | list[Contribution], part: Part) -> Vector:
     """The unclipped total of what the rows of `part` contribute, for use in `exact_total`."""
     return _piece_total(given, part, math.inf)
 

@@ -61,7 +61,7 @@ class Part:
     @property
     def first(self) -> NDArray[np.bool_]:
         """Whether each row is its patient's first."""
-        return np.diff(self.patient, prepend=-1) != 0
+        return np.diff(self.patient, prepend=-1) > 0
 
     def first_among(self, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Whether each row is its patient's first `chosen` one. The sum counts the patients who have such a row."""

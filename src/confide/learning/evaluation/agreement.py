@@ -73,5 +73,5 @@ class Patterns(Scoring, ClippedSum):
         ]
         if part.study.privacy.exact:
             _, row = np.unique(np.where(seen, part.patient * patterns + observed, -1), return_index=True)
-            counts.append(Histogram(patterns, observed[row], seen[row], row))
+            counts.append(Histogram(patterns, observed[row], np.take(seen, row), row))
         return counts
