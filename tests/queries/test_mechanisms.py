@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -155,8 +156,16 @@ def test_only_an_exact_study_gets_an_unclipped_total():
     assert noiseless(Raw(form="values"), part_of(rows)) == pytest.approx([BOUND, 0, 0])
 
 
-@pytest.mark.parametrize("base", [Query, ClippedSum, ExactQuery, CarelessDescent])
-@pytest.mark.parametrize("name", ["total", "answer", "site_noise", "event", "grid", "one_step", "_rows"])
+@pytest.mark.parametrize(
+    ("base", "name"),
+    [
+        *product(
+            [Query, ClippedSum, ExactQuery, CarelessDescent],
+            ["total", "answer", "site_noise", "event", "grid", "one_step"],
+        ),
+        *product([CarelessGradients], ["_rows", "_engine"]),
+    ],
+)
 def test_no_query_replaces_what_the_kernel_does(base, name):
     own = {"__module__": __name__, name: lambda *given: 0}
     with pytest.raises(TypeError, match=f"may not define `{name}`"):

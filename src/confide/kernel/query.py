@@ -52,8 +52,10 @@ class Query(Value):
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         super().__pydantic_init_subclass__(**kwargs)
         for name in _KERNEL_ONLY:
-            owner = next((base for base in cls.__mro__ if name in vars(base)), Query)
-            if name in cls.model_fields or not owner.__module__.startswith("confide.kernel."):
+            owners = [
+                base.__module__.startswith("confide.kernel.") for base in cls.__mro__ if name in vars(base)
+            ]
+            if any(owners) and (name in cls.model_fields or not owners[0]):
                 raise TypeError(
                     f"{cls.__name__} may not define `{name}`, which belongs to the kernel. "
                     "Subclass ClippedSum, and give each row's part in `contributions`."

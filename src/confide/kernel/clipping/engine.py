@@ -59,7 +59,7 @@ class Engine:
             _validate(module, [layer for layer, rule in self._rules.items() if rule is by_opacus])
         if not set(self._rules.values()) <= set(RULES.values()):
             block = max(1, min(block, _EXPLICIT_VALUES // len(self.weights)))
-        self._calls: list[tuple[nn.Module, Tensor, Tensor, int]] = []
+        self._calls: list[tuple[nn.Module, Tensor, Tensor, object]] = []
         for layer in layers:
             layer.register_forward_hook(self._record)
         self._blocks = Blocks(module, example, block, self._trial)
@@ -87,7 +87,7 @@ class Engine:
         return total
 
     def _record(self, layer: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> None:
-        self._calls.append((layer, inputs[0].detach(), output.requires_grad_(), output._version))
+        self._calls.append((layer, inputs[0].detach(), output.requires_grad_(), output.grad_fn))
 
     def _pass(
         self, block: Sequence[Tensor], residuals: Callable[[Tensor], Tensor]
@@ -98,11 +98,11 @@ class Engine:
             logits = self.module(*block)
             # Its gradient at the logits is the residuals. Handing those to autograd would import SymPy.
             loss = (logits * residuals(logits.detach())).sum()
-        layers, inputs, outputs, versions = zip(*self._calls, strict=True)
+        layers, inputs, outputs, origins = zip(*self._calls, strict=True)
         self._calls.clear()
         if len(layers) != len(self._rules) or len(set(layers)) != len(layers):
             raise ConfideError("the model must use each of its layers exactly once")
-        if versions != tuple(output._version for output in outputs):
+        if any(output.grad_fn is not origin for output, origin in zip(outputs, origins, strict=True)):
             raise ConfideError("the model must not change a layer's output in place")
         slopes = torch.autograd.grad(loss, outputs)
         return list(zip(layers, inputs, slopes, strict=True))
