@@ -1,6 +1,5 @@
 """Hospitals train and validate mental-health models together, and no record leaves its hospital."""
 
-import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -49,14 +48,7 @@ _VERBS = {
 def __getattr__(name: str) -> Any:
     if name not in _VERBS:
         raise AttributeError(f"module 'confide' has no attribute {name!r}")
-    # Importing torch and SciPy makes a million lasting objects, which the collector would scan again and again.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return getattr(import_module(f"confide.api.{_VERBS[name]}"), name)
-    finally:
-        if collecting:
-            gc.enable()
+    return getattr(import_module(f"confide.api.{_VERBS[name]}"), name)
 
 
 def __dir__() -> list[str]:

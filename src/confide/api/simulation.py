@@ -111,7 +111,7 @@ def simulate(
 
     consortium = Consortium(checked, list(records), secret, slow=slow, drop=drop)
     consortium.approve(records)
-    result = consortium.run(watcher, saved, spread=True)
+    result = consortium.run(watcher, saved)
     result.metrics["simulation"] = marks
     if checked.training.personal:
         random = Randomness(derive(secret, b"personal"))

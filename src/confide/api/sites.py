@@ -19,7 +19,7 @@ from confide.study import Study
 from confide.study.section import Name
 from confide.study.settings import MAX_SITES
 
-Sites: TypeAlias = "Source | Sequence[Source] | Mapping[str, Source | Loaded]"
+Sites: TypeAlias = "Source | Sequence[Source] | Mapping[str, Source]"
 T = TypeVar("T")
 # For synthetic records, when the user names no number.
 DEFAULT_SITES = 3
@@ -30,9 +30,7 @@ def load_sites(study: Study, sites: Sites, site_column: str | None) -> dict[str,
     loaded, problems = {}, []
     for name, source in named_sources(sites).items():
         try:
-            loaded[name] = (
-                source if isinstance(source, Loaded) else load_records(study, source, site_column=site_column)
-            )
+            loaded[name] = load_records(study, source, site_column=site_column)
         except ConfideError as error:
             problems.append(str(error))
     if problems:

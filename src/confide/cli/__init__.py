@@ -1,7 +1,6 @@
 """The command line. A command's module imports nothing heavy until the command runs."""
 
 import argparse
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -30,8 +29,6 @@ COMMANDS = {
     "lead": "set up a consortium's lead, and make the roster",
     "run": "run a study across the consortium, as its lead",
 }
-# These close their ledger or journal as the interpreter ends.
-_WITH_DATABASES = ("hub", "site", "lead", "run")
 
 
 def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
@@ -43,17 +40,10 @@ def run_process() -> NoReturn:
     """The `confide` program: `main`, with settings that only a process of our own may choose."""
     # NumPy's matrices are small here, and idle BLAS threads spin on cores that torch and Polars need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Importing torch and SciPy makes a million lasting objects, which the collector would scan again and again.
-    gc.set_threshold(1_000_000)
     # A terminal or a log in another encoding may have no ε.
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    status = main()
-    if status or sys.argv[1] in _WITH_DATABASES:
-        gc.freeze()
-        sys.exit(status)
-    # Taking torch and SciPy apart again would add a tenth to a short job, and every file is closed by now.
-    os._exit(0)
+    sys.exit(main())
 
 
 def build_parser() -> argparse.ArgumentParser:

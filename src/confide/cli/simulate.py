@@ -20,12 +20,7 @@ def define(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from confide.api.ahead import reading_ahead
-
-    with reading_ahead(arguments.study, arguments.data, arguments.site_column) as read:
-        simulate = confide.simulate
-        arguments.data = read()
-    run_simulation(simulate, arguments, compare=arguments.compare, model=arguments.model)
+    run_simulation(confide.simulate, arguments, compare=arguments.compare, model=arguments.model)
 
 
 def add_simulation(parser: ArgumentParser) -> None:

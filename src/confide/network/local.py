@@ -1,6 +1,5 @@
 """Every party on this computer, passing the same sealed bytes as over a network."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -13,9 +12,7 @@ from confide.kernel.policy import Policy
 from confide.kernel.randomness import Randomness
 from confide.kernel.sealing.identity import Identity, Roster
 from confide.kernel.sealing.streams import derive
-from confide.learning.networks import model_class
 from confide.learning.personal import Personal
-from confide.network.cores import Cores
 from confide.parties.hub import Hub
 from confide.parties.lead import Lead
 from confide.parties.site import Site
@@ -106,7 +103,6 @@ class Consortium:
             )
             for index, identity in enumerate(identities)
         }
-        self._cores, self._will_spread = Cores(self.sites), False
 
     def exchange(self, job: bytes) -> bytes:
         letters = self.hub.take(job)
@@ -120,36 +116,23 @@ class Consortium:
         for names in [[name] for name in queue] if self.hub.apart else [queue]:
             if self.hub.any_total:
                 break
-            for name, reply in self._cores.replies({name: letters[name] for name in names}):
+            for name in names:
                 self._clock = self._due.pop(name)
-                self.hub.receive(name, reply)
-        if self._will_spread and all(map(self._releases, self.sites)):
-            self._will_spread = False
-            self._cores.spread()
+                self.hub.receive(name, self.sites[name].handle(letters[name]))
         return self.hub.harvest(online)
 
-    def _releases(self, name: str) -> Counter[str]:
-        ledger = self.sites[name].ledger
-        return ledger.releases(ledger.approvals()[-1].id)
-
     def _gone(self, name: str) -> bool:
-        return name in self._drop and self._releases(name)["training"] >= self._drop[name]
+        ledger = self.sites[name].ledger
+        return (
+            name in self._drop and ledger.releases(ledger.approvals()[-1].id)["training"] >= self._drop[name]
+        )
 
     def approve(self, records: Mapping[str, Records]) -> None:
         for name, site in self.sites.items():
             site.approve(self.proposal, lambda: records[name])  # noqa: B023
 
-    def run(
-        self, watcher: Watcher | None = None, saved: Result | None = None, *, spread: bool = False
-    ) -> Result:
-        """The result is not delivered: it has a row for each site, so a copy for each would cost K² in all.
-
-        With `spread`, sites may move to other processes for good. The result is the same.
-        """
-        # A heavy model fills the cores by itself.
-        heavy = any(model_class(each).heavy for each in self.proposal.study.variants)
-        self._will_spread = spread and not heavy and not self._drop
-        with self._cores:
-            return Lead(
-                self.lead, self.roster, self.proposal, self, watcher=watcher, seed=self.seed, saved=saved
-            ).run()
+    def run(self, watcher: Watcher | None = None, saved: Result | None = None) -> Result:
+        """The result is not delivered: it has a row for each site, so a copy for each would cost K² in all."""
+        return Lead(
+            self.lead, self.roster, self.proposal, self, watcher=watcher, seed=self.seed, saved=saved
+        ).run()

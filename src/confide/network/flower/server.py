@@ -58,7 +58,6 @@ def serve(roster: Roster, listen: Address, key_and_certificate: Path) -> None:
     log.info(
         "Listening on %s for %d sites and the lead, with Confide %s.", listen, len(roster.sites), VERSION
     )
-    gc.freeze()
     uvicorn.Server(config).run([port])
 
 
