@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from confide.errors import ConfideError as ConfideError
+from confide.errors import ErrorCode as ErrorCode
 from confide.errors import RunError as RunError
 
 if TYPE_CHECKING:
@@ -52,4 +53,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return ["ConfideError", "RunError", *_VERBS]
+    return ["ConfideError", "ErrorCode", "RunError", *_VERBS]

@@ -87,7 +87,7 @@ def test_the_command_takes_the_options(tmp_path):
     [
         ({"skew": "label"}, "no kind of skew.*labels"),
         ({"skew": "sizes", "skew_strength": 2}, "from 0 to 1"),
-        ({"skew": "sizes", "n_sites": None}, "--skew needs --sites"),
+        ({"skew": "sizes", "n_sites": None}, "`skew` needs `n_sites=N`"),
         ({"slow": {"site1": 5}}, "no site `site1`.*site 1"),
         ({"slow": {"site 1": float("nan")}}, "give `site 1` a number"),
         ({"drop": {"site 1": 2}}, "Set training.min_sites"),

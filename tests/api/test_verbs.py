@@ -80,8 +80,8 @@ def test_bands_and_scores_are_predicted_in_their_own_terms():
         ({"preprocessing": {"pca": 8}}, {}, "7 columns"),
         ({"privacy": cohorts.EXACT}, {}, "needs 3 sites"),
         ({"outcomes": {"ill": {"column": "ill", "cutoff": 2}}}, {}, "the same in every row"),
-        ({}, {"epsilon": -1}, "--epsilon"),
-        ({}, {"n_sites": 2}, "one DATA"),
+        ({}, {"epsilon": -1}, "^`epsilon`"),
+        ({}, {"n_sites": 2}, "only one with either"),
     ],
 )
 def test_a_mistake_is_named_before_any_site_is_asked(settings, options, message, monkeypatch):

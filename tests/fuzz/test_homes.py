@@ -144,6 +144,6 @@ def test_a_changed_total_in_the_journal_is_never_replayed(journal):
     changed = journal.read_bytes().replace(b"\5" * 8, b"\5\5\5\4\5\5\5\5", 1)
     with (
         holding(journal, changed),
-        pytest.raises(confide.ConfideError, match=r"entry 6 is damaged.*--restart"),
+        pytest.raises(confide.ConfideError, match=r"entry 6 is damaged.*`restart`"),
     ):
         replayed(journal, lambda entry: entry)

@@ -17,7 +17,7 @@ def test_the_lead_waits_for_the_stewards_and_says_so(consortium, study):
     start_lead(consortium, study)
     until(lambda: "Waiting for cedar: its steward has not approved" in logged(consortium, "lead"))
     assert "ash is online and has approved" in logged(consortium, "lead")
-    with pytest.raises(ConfideError, match="`confide run` is using it"):
+    with pytest.raises(ConfideError, match=r"`confide.run\(\)` is using it"):
         confide.run(study, out=consortium.folder / "second", home=consortium.lead.home.path)
     for steward in (birch, cedar):
         until(lambda s=steward: [row for row in s.studies() if row["state"] == "pending"])
@@ -59,7 +59,7 @@ def test_restart_gets_past_a_damaged_journal(consortium, study):
     options = interrupted_and_approved_again(consortium, study)
     (journal,) = set(consortium.folder.glob("lead/runs/*.sqlite")) - earlier
     journal.write_bytes(b"not a database" * 100)
-    with pytest.raises(confide.ConfideError, match="--restart"):
+    with pytest.raises(confide.ConfideError, match="`restart`"):
         confide.run(study, **options)
     for steward in consortium.stewards.values():
         steward.revoke(steward.studies()[-2]["number"])

@@ -64,7 +64,7 @@ def test_a_wrong_certificate_names_its_mend(consortium, tmp_path):
 
 
 def test_a_wrong_host_name_names_its_mend(consortium):
-    with pytest.raises(ConfideError, match=r"not for the host name localhost.*--alias"):
+    with pytest.raises(ConfideError, match=r"not for the host name localhost.*aliases="):
         connect(consortium.lead.home, consortium.address.replace("127.0.0.1", "localhost"))
 
 

@@ -10,7 +10,8 @@ from confide.api.sites import DEFAULT_SITES
 from confide.api.studies import StudySource, runnable
 from confide.data.sources import Source
 from confide.data.synthetic import DEFAULT_PREVALENCE
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode, coded
+from confide.vocabulary import action, argument
 
 
 def check(
@@ -40,15 +41,16 @@ def check(
         findings["guarantee" if checked.linked_sites else "who_learns_what"] = paragraphs
     if site is not None and not checked.linked_sites:
         raise ConfideError(
-            "--site: only the sites of a vertical study differ in their columns. Leave it out."
+            f"{argument('site')}: only the sites of a vertical study differ in their columns. Leave it out."
         )
     if data is not None:
-        findings |= analysis.summarise(checked, site, analysis.read(checked, site, data, mapping, None))
+        with coded(ErrorCode.DATA):
+            findings |= analysis.summarise(checked, site, analysis.read(checked, site, data, mapping, None))
     if patients is not None:
         if not analysis.trains or checked.linked_sites:
             raise ConfideError(
-                f'--patients: task = "{checked.task}" trains no model whose AUC could be forecast. '
-                "Rehearse it with `confide simulate --synthetic N`."
+                f'{argument("patients")}: task = "{checked.task}" trains no model whose AUC could be forecast. '
+                f"Rehearse it with {action('simulate', synthetic='N')}."
             )
         findings["forecast"] = forecast(checked, patients, n_sites, prevalence)
     return findings

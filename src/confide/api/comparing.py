@@ -1,5 +1,6 @@
 """Several models on one study, in a simulation."""
 
+from confide.vocabulary import action
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ def compare(
     given, origin = parsed(study)
     if not analysis_of(given).takes_folds:
         raise ConfideError(
-            f'{origin}: task = "{given.task}" has no models to compare. Use `confide simulate`.'
+            f'{origin}: task = "{given.task}" has no models to compare. Use {action("simulate")}.'
         )
     document = given.document()
     document["task"] = "compare"

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from confide.analyses.result import Result
-from confide.errors import ConfideError, RunError
+from confide.api.prediction import load
+from confide.errors import ConfideError, ErrorCode, RunError
 from confide.export import files
 from confide.export.agreement import Agreement, agreement
 from confide.export.card import fidelity_of, model_card
@@ -33,7 +34,7 @@ def export(folder: str | Path | Result, out: str | Path, *, int8: bool = False) 
     """
     out = Path(out)
     files.check_writable(out)
-    result = folder if isinstance(folder, Result) else Result.load(folder)
+    result = folder if isinstance(folder, Result) else load(folder)
     study, predictor = result.study, result.model
     module = predictor.module(study)
     network, arrays = network_of(module, predictor.transform.width), module.array_shapes
@@ -54,7 +55,8 @@ def export(folder: str | Path | Result, out: str | Path, *, int8: bool = False) 
         )
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise ConfideError(
-            f"the metrics of `{study.name}` are damaged, so there is no model card. Restore metrics.json."
+            f"the metrics of `{study.name}` are damaged, so there is no model card. Restore metrics.json.",
+            ErrorCode.RESULT,
         ) from error
     facts = {
         "study": study.name,

@@ -13,6 +13,7 @@ from confide.kernel.sealing.streams import digest
 from confide.learning.metrics.ranking import auc
 from confide.study import Study
 from confide.study.settings import MAX_SITES
+from confide.vocabulary import argument
 
 _REPEATS = 5
 # More patients only help, so a larger cohort is forecast by one of this size.
@@ -26,10 +27,13 @@ def forecast(study: Study, patients: int, sites: int, prevalence: float) -> dict
     A score is ranked by whether it lies above its median.
     """
     if not 1 <= sites <= min(patients, MAX_SITES):
-        raise ConfideError(f"--sites: give a number from 1 to {MAX_SITES}, and no more than the patients.")
+        raise ConfideError(
+            f"{argument('n_sites')}: give a number from 1 to {MAX_SITES}, and no more than the patients."
+        )
     if study.candidates:
         raise ConfideError(
-            "--patients: a forecast is for one model. Rehearse a comparison with --synthetic N."
+            f"{argument('patients')}: a forecast is for one model. "
+            f"Rehearse a comparison with {argument('synthetic', 'N')}."
         )
     size = min(patients, _MOST_PATIENTS)
     # A large cohort's result varies little.
@@ -62,7 +66,7 @@ def _rehearse(study: Study, patients: int, sites: int, prevalence: float, seed: 
     together = split(without_privacy(study), cohort, key)
     if not together["train"].patients:
         raise ConfideError(
-            f"--patients: {patients} leave nobody to train on. Give the number over all sites."
+            f"{argument('patients')}: {patients} leave nobody to train on. Give the number over all sites."
         )
     private, clear = (
         auc(

@@ -14,6 +14,7 @@ from confide.files import write_whole
 from confide.network.credentials import node_key
 from confide.parties.home import Home, read_card, read_roster, roster_document, roster_of
 from confide.version import VERSION
+from confide.vocabulary import argument
 
 if TYPE_CHECKING:
     from confide.analyses.result import Result
@@ -42,7 +43,9 @@ class Analyst(Party):
             try:
                 read_roster(Path(out))
             except ConfideError:
-                raise ConfideError(f"{out}: exists, and is not a roster. Choose another --out.") from None
+                raise ConfideError(
+                    f"{out}: exists, and is not a roster. Choose another {argument('out')}."
+                ) from None
         write_whole(Path(out), roster_document(roster))
         return self.join(out)
 
@@ -83,7 +86,7 @@ def run(
             f"`{checked.name}` needs {fewest} sites, and has {len(proposal.sites)}. Add sites."
         )
     if not patience >= 0:
-        raise ConfideError("--patience: give a number of seconds, 0 or more.")
+        raise ConfideError(f"{argument('patience')}: give a number of seconds, 0 or more.")
     if checked.array_shapes:
         make_ready(checked)
     saved = saved_model(checked, model, out)

@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from confide.errors import ConfideError, nearest
+from confide.errors import ConfideError, ErrorCode, nearest
 from confide.kernel.sealing.identity import Role, Roster
-from confide.parties.home import Home, read_roster, spoken
+from confide.parties.home import Home, HomeError, read_roster, spoken
 from confide.study import Study
+from confide.vocabulary import argument
 
 
 class Party:
@@ -20,7 +21,7 @@ class Party:
         if fingerprint is not None and re.sub(r"\W", "", fingerprint.upper()) != spoken(read).replace(
             "-", ""
         ):
-            raise ConfideError(
+            raise HomeError(
                 f"{roster}: its fingerprint is {spoken(read)}, not the one given. "
                 "Do not use it: check what you typed, then ask the lead for the roster again."
             )
@@ -43,13 +44,17 @@ def chosen_sites(roster: Roster, sites: list[str] | None, study: Study) -> tuple
     if study.linked_sites:
         for name in set(study.linked_sites) - roster.sites.keys():
             raise ConfideError(
-                f"vertical.sites: `{name}` is not on the roster. {nearest(name, roster.sites)}"
+                f"vertical.sites: `{name}` is not on the roster. {nearest(name, roster.sites)}",
+                ErrorCode.NOT_FOUND,
             )
         if sites:
-            raise ConfideError("--sites: a vertical study names its sites itself. Leave it out.")
+            raise ConfideError(f"{argument('sites')}: a vertical study names its sites itself. Leave it out.")
         return study.linked_sites
     known = {name.casefold(): name for name in roster.sites}
     for name in sites or ():
         if name.casefold() not in known:
-            raise ConfideError(f"--sites: `{name}` is not on the roster. {nearest(name, roster.sites)}")
+            raise ConfideError(
+                f"{argument('sites')}: `{name}` is not on the roster. {nearest(name, roster.sites)}",
+                ErrorCode.NOT_FOUND,
+            )
     return tuple({known[name.casefold()] for name in sites or known})

@@ -6,9 +6,11 @@ import polars as pl
 
 from confide.analyses.result import Result
 from confide.data.sources import Source
+from confide.errors import ErrorCode, coded
 from confide.learning.predictions import write_predictions
 
 
+@coded(ErrorCode.RESULT)
 def load(folder: str | Path) -> Result:
     return Result.load(folder)
 
@@ -27,7 +29,8 @@ def predict(
     A real site's personal model is used unless `shared` is set. `site` picks one of a simulation's.
     """
     result = folder if isinstance(folder, Result) else load(folder)
-    table = result.predict(data, mapping=mapping, site=site, shared=shared)
+    with coded(ErrorCode.DATA):
+        table = result.predict(data, mapping=mapping, site=site, shared=shared)
     if out is not None:
         write_predictions(table, Path(out))
     return table

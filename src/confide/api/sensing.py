@@ -9,10 +9,11 @@ import polars as pl
 from confide.data.sensing.daily import daily_table
 from confide.data.windows.settings import known_zone
 from confide.data.windows.synthetic import sensing_cohort
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode, coded
 from confide.files import write_whole
 from confide.learning.predictions import write_csv
 from confide.study.settings import MAX_SITES
+from confide.vocabulary import argument
 
 MAX_PERSON_DAYS = 5_000_000
 _FILES = ("synthetic-days.csv", "synthetic-forms.csv")
@@ -30,8 +31,9 @@ def daily(
     try:
         zone = None if time_zone is None else known_zone(time_zone)
     except ValueError as error:
-        raise ConfideError(f"--time-zone: {error}.") from None
-    table, notes = daily_table(Path(logs).expanduser(), patient, zone)
+        raise ConfideError(f"{argument('time_zone')}: {error}.") from None
+    with coded(ErrorCode.DATA):
+        table, notes = daily_table(Path(logs).expanduser(), patient, zone)
     for note in notes:
         noted(note)
     table = table.with_columns(pl.col(pl.Float64).round(6))

@@ -21,7 +21,7 @@ from confide.api.vertical import records_by_site, simulate_vertical
 from confide.api.yardsticks import comparison
 from confide.data.loaded import Loaded
 from confide.data.synthetic import DEFAULT_PREVALENCE, synthetic_records
-from confide.errors import ConfideError, nearest
+from confide.errors import ConfideError, ErrorCode, nearest
 from confide.federation.watcher import Watcher
 from confide.kernel.patients.parts import split
 from confide.kernel.patients.records import Records
@@ -31,6 +31,7 @@ from confide.kernel.sealing.streams import derive, digest
 from confide.learning.personalising import personalise
 from confide.network.local import Consortium
 from confide.study import Study
+from confide.vocabulary import argument
 
 
 def simulate(
@@ -68,16 +69,22 @@ def simulate(
     saved = None if checked.linked_sites else saved_model(checked, model, out)
     if compare and not analysis_of(checked).trains:
         raise ConfideError(
-            f'--compare: task = "{checked.task}" trains no model, so there is nothing to compare. Leave it out.'
+            f'{argument("compare")}: task = "{checked.task}" trains no model, '
+            "so there is nothing to compare. Leave it out."
         )
     if compare and not checked.data.split[2]:
-        raise ConfideError("--compare: it scores on the test part, and this study has none. Leave it out.")
+        raise ConfideError(
+            f"{argument('compare')}: it scores on the test part, and this study has none. Leave it out."
+        )
     if out is not None:
         folder.check_writable(Path(out))
     watcher = watcher or Watcher()
     secret = os.urandom(32) if seed is None else digest("seed", str(seed))
     if (sites is None) == (synthetic is None) or (synthetic is not None and site_column):
-        raise ConfideError("Give DATA for the sites, or --synthetic N to rehearse on N made-up patients.")
+        raise ConfideError(
+            f"Give the records as {argument('sites')}, "
+            f"or {argument('synthetic', 'N')} to rehearse on N made-up patients."
+        )
     make_ready(checked)
     marks = {"seeded": seed is not None, "synthetic": synthetic is not None}
     draw = partial(
@@ -85,9 +92,10 @@ def simulate(
     )
     if checked.linked_sites:
         if site_column or n_sites is not None or skew or slow or drop:
+            unwanted = ", ".join(map(argument, ("n_sites", "site_column", "skew", "slow")))
             raise ConfideError(
                 "A vertical study names its sites itself, and waits for each. "
-                "Leave out --sites, --site-column, --skew, --slow and --drop."
+                f"Leave out {unwanted} and {argument('drop')}."
             )
         shares = records_by_site(checked, draw() if sites is None else sites, watcher)
         return simulate_vertical(
@@ -99,7 +107,10 @@ def simulate(
         loaded = {"synthetic": Loaded(draw(), "the synthetic records", None, ())}
         n_sites = DEFAULT_SITES if n_sites is None else n_sites
     if (skew and n_sites is None) or (skew_strength is not None and not skew):
-        raise ConfideError("--skew needs --sites N, and --skew-strength needs --skew. Add what is missing.")
+        raise ConfideError(
+            f"{argument('skew')} needs {argument('n_sites', 'N')}, "
+            f"and {argument('skew_strength')} needs {argument('skew')}. Add what is missing."
+        )
     strength = DEFAULT_STRENGTH if skew_strength is None else skew_strength
     random = Randomness(derive(secret, b"sites"))
     records = divide(loaded, n_sites, partial(deal, checked, random=random, skew=skew, strength=strength))
@@ -130,16 +141,18 @@ def simulate(
 def _check_troubles(
     study: Study, sites: list[str], slow: Mapping[str, float], drop: Mapping[str, int]
 ) -> None:
-    for option, numbers in (("--slow", slow), ("--drop", drop)):
+    for option, numbers in ((argument("slow"), slow), (argument("drop"), drop)):
         for site, number in numbers.items():
             if site not in sites:
-                raise ConfideError(f"{option}: there is no site `{site}`. {nearest(str(site), sites)}")
+                raise ConfideError(
+                    f"{option}: there is no site `{site}`. {nearest(str(site), sites)}", ErrorCode.NOT_FOUND
+                )
             if not 0 <= number < math.inf:
                 raise ConfideError(f"{option}: give `{site}` a number, 0 or more.")
     if len(sites) - len(drop) < (study.training.min_sites or len(sites)):
         raise ConfideError(
-            f"--drop: that leaves {len(sites) - len(drop)} sites, and the study needs more. Set training.min_sites "
-            "to that or lower; an exact study can lose none."
+            f"{argument('drop')}: that leaves {len(sites) - len(drop)} sites, and the study needs more. "
+            "Set training.min_sites to that or lower; an exact study can lose none."
         )
 
 
@@ -148,7 +161,8 @@ def _check_cohort(study: Study, sites: list[Records]) -> None:
     fewest = sites_needed(study)
     if len(sites) < fewest:
         raise ConfideError(
-            f"`{study.name}` needs {fewest} sites or more, and has {len(sites)}. Give more DATA, or use --sites."
+            f"`{study.name}` needs {fewest} sites or more, and has {len(sites)}. "
+            f"Give more {argument('sites')}, or use {argument('n_sites')}."
         )
     targets = np.concatenate([site.targets for site in sites])
     for head, values in zip(study.heads, targets.T, strict=True):
@@ -157,4 +171,6 @@ def _check_cohort(study: Study, sites: list[Records]) -> None:
             observed.min() == observed.max() and study.outcomes[head.outcome].kind != "bands"
         ):
             cause = "is the same in every row" if len(observed) else "is missing in every row"
-            raise ConfideError(f"outcomes.{head.outcome}: it {cause}. Check its columns, codes and cutoff.")
+            raise ConfideError(
+                f"outcomes.{head.outcome}: it {cause}. Check its columns, codes and cutoff.", ErrorCode.DATA
+            )

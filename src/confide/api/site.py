@@ -10,7 +10,7 @@ from confide.api import site_account, site_consent, site_settings
 from confide.api.party import Party, chosen_sites
 from confide.api.site_admission import Admission
 from confide.api.site_backup import restore_backup, set_aside, write_backup
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode, coded
 from confide.files import write_private
 from confide.kernel.ledger import Approval, Ledger
 from confide.kernel.ledger.ledger import LEDGER_FILE, MEND
@@ -25,6 +25,7 @@ from confide.parties.disk_vault import POLICY_FILE, DiskVault
 from confide.parties.home import Home
 from confide.study.documents import validated
 from confide.study.settings import Privacy
+from confide.vocabulary import action, argument
 
 if TYPE_CHECKING:
     from confide.api.studies import StudySource
@@ -41,7 +42,8 @@ class Steward(Party):
 
     def init(self, name: str, *, data: str | Path, mapping: str | Path | None = None, **policy: Any) -> Path:
         """Make the keys, the policy and the ledger. Returns the card's path."""
-        rules = site_settings.with_digests(validated(Policy, policy, "policy"), allowed=(), proposals=())
+        with coded(ErrorCode.POLICY):
+            rules = site_settings.with_digests(validated(Policy, policy, "policy"), allowed=(), proposals=())
         files = {
             POLICY_FILE: site_settings.policy_document(rules),
             site_settings.DATA_FILE: site_settings.data_document(data, mapping),
@@ -67,6 +69,7 @@ class Steward(Party):
             self._vault.sweep()
             node.serve(self.home, party.handle, hub)
 
+    @coded(ErrorCode.POLICY)
     def policy(self, **changes: Any) -> dict[str, Any]:
         """The policy, after these changes to it.
 
@@ -142,7 +145,8 @@ class Steward(Party):
         if self._vault.policy().each_row_is_a_person:
             raise ConfideError(
                 "This site's records have no patient column. Remove the rows from its data, "
-                "and revoke the open approvals, which hold a copy."
+                "and revoke the open approvals, which hold a copy.",
+                ErrorCode.POLICY,
             )
         named = consent.as_listed([patients] if isinstance(patients, str) else patients)
         if undo:
@@ -165,7 +169,8 @@ class Steward(Party):
         history = self._whole_ledger.history
         if noted is not None and noted.strip().lower() not in history.hashes[1:]:
             raise ConfideError(
-                f"{self.home.path / LEDGER_FILE}: no entry has that hash, so the log was rewritten or is older. {MEND}"
+                f"{self.home.path / LEDGER_FILE}: no entry has that hash, so the log was rewritten or is older. {MEND}",
+                ErrorCode.LEDGER,
             )
         return history.last.hash
 
@@ -190,9 +195,11 @@ class Steward(Party):
         covers. `withdrawals_entered` vouches for the withdrawals where a receipt cannot. The policy then
         allows no exact study.
         """
-        costs = [validated(Privacy, {"epsilon": float(e), "delta": d}, "--spent") for e, d in spent]
+        costs = [validated(Privacy, {"epsilon": float(e), "delta": d}, argument("spent")) for e, d in spent]
         if any(cost.exact for cost in costs):
-            raise ConfideError("--spent: an exact study has no ε and is not under the cap. Leave it out.")
+            raise ConfideError(
+                f"{argument('spent')}: an exact study has no ε and is not under the cap. Leave it out."
+            )
         try:
             self.ledger.verify()
         except Damaged:
@@ -243,7 +250,10 @@ class Steward(Party):
     def _numbered(self, number: int, *states: str) -> Approval:
         found = self._whole_ledger.approvals(id=number)
         if not found:
-            raise ConfideError(f"There is no study {number} here. `confide site list` gives the numbers.")
+            raise ConfideError(
+                f"There is no study {number} here. {action('site.studies')} gives the numbers.",
+                ErrorCode.NOT_FOUND,
+            )
         if states and found[0].state not in states:
             raise ConfideError(
                 f"Study {number} is {found[0].state}, not {states[0]}. A pending study can be approved or refused, "
@@ -258,5 +268,7 @@ class Steward(Party):
             checked = runnable(study)
             return Proposal.of(checked, chosen_sites(self.home.roster(), sites, checked))
         if sites:
-            raise ConfideError("--sites goes with a study file. A proposed study names its sites itself.")
+            raise ConfideError(
+                f"{argument('sites')} goes with a study file. A proposed study names its sites itself."
+            )
         return self._numbered(study).proposal

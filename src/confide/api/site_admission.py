@@ -8,13 +8,14 @@ from confide.analyses.analysis import analysis_of
 from confide.api import site_settings
 from confide.data.loaded import Loaded
 from confide.data.pretrained import frozen
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode, coded
 from confide.kernel import cohorts
 from confide.kernel.ledger import Ledger
 from confide.kernel.patients.parts import bounded
 from confide.kernel.patients.records import Records
 from confide.parties.home import Home
 from confide.study import Study
+from confide.vocabulary import argument
 from confide.wording import counted
 
 
@@ -29,6 +30,7 @@ class Admission:
     _loaded: Loaded = field(init=False)
     _withdrawn_rows: int = field(init=False, default=0)
 
+    @coded(ErrorCode.DATA)
     def read(self, data: str | Path | None, mapping: str | Path | None) -> Records:
         """The site's usual data, unless other `data` is given."""
         from confide.api.fetching import make_ready
@@ -80,8 +82,9 @@ class Admission:
         left_out = counted(len(cohort.patients) - len(smaller.patients), "patient")
         if not self.safe_cohort:
             raise ConfideError(
-                f"`{self.study.name}` cannot be approved as it is: {match}. Approve it with --safe-cohort, "
-                f"which leaves {left_out} out of it, or ask the lead for a study with a finite ε."
+                f"`{self.study.name}` cannot be approved as it is: {match}. Approve it with {argument('safe_cohort')}, "
+                f"which leaves {left_out} out of it, or ask the lead for a study with a finite ε.",
+                ErrorCode.POLICY,
             )
         self._note(f"{left_out} left out, so that no total differs from an earlier exact one by only a few")
         return safe, smaller

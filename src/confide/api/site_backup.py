@@ -15,7 +15,8 @@ from confide.kernel.ledger import Ledger
 from confide.kernel.ledger.history import History
 from confide.kernel.ledger.ledger import HEAD_FILE, LEDGER_FILE, SET_ASIDE
 from confide.kernel.ledger.upgrading import open_ledger
-from confide.parties.home import Home
+from confide.parties.home import Home, HomeError
+from confide.vocabulary import argument
 
 _MANIFEST, _FORMAT = "backup.json", 1
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
@@ -27,10 +28,10 @@ _LEFT_OUT = ("records", "encodings", "lock", SET_ASIDE, "ledger.")
 def write_backup(home: Home, ledger: Ledger, file: Path) -> None:
     """Nothing can write to the ledger meanwhile, so the backup is consistent even while the site serves."""
     if file.resolve().is_relative_to(home.path.resolve()):
-        raise ConfideError(f"{file}: lies inside the home, and would be lost with it. Choose another place.")
+        raise HomeError(f"{file}: lies inside the home, and would be lost with it. Choose another place.")
     manifest = {"confide": "backup", "format": _FORMAT, "site": home.card.signing.hex()}
     if file.exists() and _manifest(file).get("site") != manifest["site"]:
-        raise ConfideError(f"{file}: exists, and is not a backup of this site. Choose another name.")
+        raise HomeError(f"{file}: exists, and is not a backup of this site. Choose another name.")
     with (
         replacing(file, private=True) as out,
         zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
@@ -48,15 +49,15 @@ def write_backup(home: Home, ledger: Ledger, file: Path) -> None:
 def restore_backup(home: Home, file: Path) -> None:
     """Bring back the keys, the ledger and whatever else is missing. Nothing in the home is deleted."""
     if (manifest := _manifest(file)).get("confide") != "backup":
-        raise ConfideError(f"{file}: not a backup of a site, or damaged. Check the path, or take another.")
+        raise HomeError(f"{file}: not a backup of a site, or damaged. Check the path, or take another.")
     if manifest.get("format") != _FORMAT:
-        raise ConfideError(f"{file}: stored in format {manifest.get('format')}. Upgrade Confide to open it.")
+        raise HomeError(f"{file}: stored in format {manifest.get('format')}. Upgrade Confide to open it.")
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     with TemporaryDirectory(dir=home.path, prefix=".restoring-") as scratch:
         unpacked = _unpacked(file, Path(scratch))
         secret = unpacked.identity.secret
         if not (stored := _sound_history(secret, unpacked.path)):
-            raise ConfideError(f"{file}: the ledger in it is damaged. Take another backup.")
+            raise HomeError(f"{file}: the ledger in it is damaged. Take another backup.")
         _check_belongs(home, unpacked, file)
         home.path.chmod(0o700)
         with home.alone():
@@ -101,7 +102,7 @@ def _unpacked(file: Path, folder: Path) -> Home:
         with zipfile.ZipFile(file) as archive:
             archive.extractall(folder, set(archive.namelist()) - {_MANIFEST})
     except _ZIP_FAULTS as error:
-        raise ConfideError(f"{file}: damaged ({error}). Take another backup.") from None
+        raise HomeError(f"{file}: damaged ({error}). Take another backup.") from None
     for path in folder.rglob("*"):
         path.chmod(0o700 if path.is_dir() else 0o600)
     return Home("site", folder)
@@ -124,9 +125,9 @@ def _check_belongs(home: Home, unpacked: Home, file: Path) -> None:
             return
     (card,) = unpacked.path.glob("*.card")
     if not (own := home.path / card.name).is_file() or own.read_bytes() != card.read_bytes():
-        raise ConfideError(
+        raise HomeError(
             f"{home.path}: not empty, and not the home of {unpacked.card.name}, whose backup {file} is. "
-            "Give another --home."
+            f"Give another {argument('home')}."
         )
 
 

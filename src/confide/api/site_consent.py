@@ -7,11 +7,12 @@ import polars as pl
 from confide.api import site_settings
 from confide.data.tables.identifiers import canonical_form
 from confide.data.tables.problems import shown
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode
 from confide.parties import withdrawal
 from confide.parties.disk_vault import DiskVault
 from confide.parties.home import Home
 from confide.study.codes import fold
+from confide.vocabulary import argument
 from confide.wording import counted
 
 _SHOWN = 20
@@ -37,9 +38,10 @@ def withdraw(home: Home, vault: DiskVault, named: pl.Series, *, future: bool) ->
     removed = withdrawal.withdraw(vault, fingerprints[known].tolist(), home.split_key) if known.any() else {}
     if not known.all():
         done = [f"Withdrew {counted(known.sum(), 'other')}.", *effects(removed)] if known.any() else []
-        mend = "Check the spelling. For a patient who is only in a future export, add --future."
+        mend = f"Check the spelling. For a patient who is only in a future export, add {argument('future')}."
         raise ConfideError(
-            "\n".join([f"Not withdrawn: {cause} {_listed(named.filter(~known))}. {mend}", *done])
+            "\n".join([f"Not withdrawn: {cause} {_listed(named.filter(~known))}. {mend}", *done]),
+            ErrorCode.NOT_FOUND,
         )
     return removed
 
@@ -49,7 +51,8 @@ def renew(vault: DiskVault, named: pl.Series) -> dict[int, int | None]:
     ledger = vault.ledger
     if not (withdrawn := ledger.fingerprints.among(named, ledger.withdrawn())).all():
         raise ConfideError(
-            f"Nothing was changed: no withdrawal has {_listed(named.filter(~withdrawn))}. Check the spelling."
+            f"Nothing was changed: no withdrawal has {_listed(named.filter(~withdrawn))}. Check the spelling.",
+            ErrorCode.NOT_FOUND,
         )
     # Their rows must be gone from the open studies, which the gate would otherwise take them back into.
     ledger.check_whole()

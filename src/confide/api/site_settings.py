@@ -12,11 +12,12 @@ from pydantic import Field
 
 from confide.data.sources import is_url
 from confide.data.tables.mapping import find_mapping
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode, coded
 from confide.kernel.messages import Proposal
 from confide.kernel.policy import Policy
 from confide.study.documents import read_bytes, read_toml, validated
 from confide.study.section import Section
+from confide.vocabulary import action
 
 DATA_FILE = "data.toml"
 MAX_WITHDRAWALS_BYTES = 50_000_000
@@ -74,12 +75,13 @@ def with_digests(policy: Policy, allowed: Collection[str], proposals: Collection
         elif entry not in allowed:
             raise ConfideError(
                 f"exact_studies: `{entry}` is neither a digest, nor the name of exactly one pending exact study. "
-                "`confide site show` prints an exact study's digest, which has 64 characters."
+                f"{action('site.show')} prints an exact study's digest, which has 64 characters."
             )
         entries.append(entry)
     return policy.model_copy(update={"exact_studies": tuple(entries)})
 
 
+@coded(ErrorCode.DATA)
 def data_document(data: str | Path, mapping: str | Path | None) -> bytes:
     location = DataLocation(
         data=str(data) if is_url(data) else _existing(data), mapping=_existing(mapping) if mapping else None

@@ -12,12 +12,13 @@ from pydantic import TypeAdapter
 from confide.data.loaded import Loaded
 from confide.data.loading import load_records
 from confide.data.sources import Source, is_url, source_name
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode
 from confide.files import stem_of
 from confide.kernel.patients.records import Records
 from confide.study import Study
 from confide.study.section import Name
 from confide.study.settings import MAX_SITES
+from confide.vocabulary import argument
 
 Sites: TypeAlias = "Source | Sequence[Source] | Mapping[str, Source]"
 T = TypeVar("T")
@@ -34,7 +35,7 @@ def load_sites(study: Study, sites: Sites, site_column: str | None) -> dict[str,
         except ConfideError as error:
             problems.append(str(error))
     if problems:
-        raise ConfideError("\n".join(problems))
+        raise ConfideError("\n".join(problems), ErrorCode.DATA)
     return loaded
 
 
@@ -46,7 +47,10 @@ def divide(
     if first.sites is None and count is None:
         return _within_limit({name: site.records for name, site in loaded.items()})
     if len(loaded) > 1 or (first.sites is not None and count is not None):
-        raise ConfideError("Give several DATA, or one DATA with either --site-column or --sites.")
+        raise ConfideError(
+            f"Give several {argument('sites')}, "
+            f"or only one with either {argument('site_column')} or {argument('n_sites')}."
+        )
     records = first.records
     if first.sites is not None:
         groups = first.sites.to_frame("site").with_row_index().group_by("site").agg("index").sort("site")
@@ -55,7 +59,9 @@ def divide(
     assert count is not None
     patients = int(records.persons().max()) + 1
     if not 1 <= count <= min(patients, MAX_SITES):
-        raise ConfideError(f"--sites: give a number from 1 to {min(patients, MAX_SITES)} for {first.origin}.")
+        raise ConfideError(
+            f"{argument('n_sites')}: give a number from 1 to {min(patients, MAX_SITES)} for {first.origin}."
+        )
     site = deal(records, count)
     width = len(str(count))
     return {

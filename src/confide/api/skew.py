@@ -9,6 +9,7 @@ from confide.kernel.patients.records import Records
 from confide.kernel.randomness import Randomness
 from confide.study import Study
 from confide.values import Vector
+from confide.vocabulary import argument
 
 SKEWS = ("labels", "sizes", "features")
 DEFAULT_STRENGTH = 0.5
@@ -22,9 +23,9 @@ def deal(
 ) -> NDArray[np.intp]:
     """Each row's site. For labels and features, the share `strength` of the patients is dealt in order of them."""
     if skew not in (None, *SKEWS):
-        raise ConfideError(f"--skew: `{skew}` is no kind of skew. {nearest(str(skew), SKEWS)}")
+        raise ConfideError(f"{argument('skew')}: `{skew}` is no kind of skew. {nearest(str(skew), SKEWS)}")
     if not 0 <= strength <= 1:
-        raise ConfideError("--skew-strength: give a number from 0 to 1.")
+        raise ConfideError(f"{argument('skew_strength')}: give a number from 0 to 1.")
     person = records.persons()
     patients = int(person.max()) + 1
     place = np.argsort(random.uniform(patients))

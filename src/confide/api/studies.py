@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from confide.analyses.pipeline import schedule_of
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode, coded
 from confide.study import Study, load_study, parse_study
+from confide.vocabulary import argument
 
 StudySource = str | os.PathLike[str] | Mapping[str, Any] | Study
 
 
+@coded(ErrorCode.STUDY)
 def parsed(source: StudySource) -> tuple[Study, str]:
     """The study, and what messages call it."""
     if isinstance(source, Study):
@@ -25,9 +27,10 @@ def runnable(source: StudySource) -> Study:
     """The study, once it is known that its settings work together."""
     study, origin = parsed(source)
     try:
-        schedule_of(study)
+        with coded(ErrorCode.STUDY):
+            schedule_of(study)
     except ConfideError as error:
-        raise ConfideError(f"{origin}: {error}") from None
+        raise ConfideError(f"{origin}: {error}", error.code) from None
     return study
 
 
@@ -38,7 +41,7 @@ def at_epsilon(study: Study, epsilon: float) -> Study:
         document.get("training", {}).pop("min_sites", None)
     else:
         document["privacy"].pop("min_group", None)
-    return parse_study(document, "--epsilon")
+    return parse_study(document, argument("epsilon"))
 
 
 def without_privacy(study: Study) -> Study:

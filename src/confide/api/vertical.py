@@ -12,7 +12,7 @@ from confide.analyses.vertical.columns import as_seen_by, columns_of, load_own, 
 from confide.analyses.vertical.settings import Vertical
 from confide.analyses.vertical.steps import PART_FILE
 from confide.api.sites import Sites, named_sources
-from confide.errors import ConfideError, nearest
+from confide.errors import ConfideError, ErrorCode, coded, nearest
 from confide.federation.watcher import Watcher
 from confide.files import slug, write_whole
 from confide.kernel.patients.parts import PARTS, part_of_rows
@@ -21,6 +21,7 @@ from confide.learning.metrics.ranking import auc
 from confide.network.local import Consortium, MemoryVault
 from confide.study import Study
 from confide.values import Matrix, Vector
+from confide.vocabulary import argument
 
 
 def records_by_site(study: Study, sites: "Sites | Records", watcher: Watcher) -> dict[str, Records]:
@@ -32,14 +33,15 @@ def records_by_site(study: Study, sites: "Sites | Records", watcher: Watcher) ->
         given = dict.fromkeys(map(str.casefold, study.settings(Vertical).sites), *given.values())
     for name in given.keys() - set(map(str.casefold, study.settings(Vertical).sites)):
         raise ConfideError(
-            f"`{study.name}` has no site `{name}`. Name each DATA after its site. "
+            f"`{study.name}` has no site `{name}`. Name each source after its site. "
             f"{nearest(name, study.settings(Vertical).sites)}"
         )
     records = {}
     for site in study.settings(Vertical).sites:
         if site.casefold() not in given:
-            raise ConfideError(f"No DATA is named after the site `{site}`. Give one for each site.")
-        loaded = load_own(study, site, given[site.casefold()])
+            raise ConfideError(f"No source is named after the site `{site}`. Give one for each site.")
+        with coded(ErrorCode.DATA):
+            loaded = load_own(study, site, given[site.casefold()])
         records[site] = loaded.records
         for note in loaded.notes:
             watcher.noted(f"{loaded.origin}: {note}")
@@ -61,18 +63,22 @@ def simulate_vertical(
     name = study.settings(Vertical).model
     if bool(name) != (trained is not None) or isinstance(trained, Result) or (name and out is None):
         raise ConfideError(
-            'With task = "vertical_predict", give --model with the folder of the simulation that trained the '
-            "model, and --out. To train, leave --model out."
+            f'With task = "vertical_predict", give {argument("model")} with the folder of the simulation that '
+            f"trained the model, and {argument('out')}. To train, leave {argument('model')} out."
         )
     if trained and out and Path(trained).resolve() == Path(out).resolve():
-        raise ConfideError(f"--out: {out} holds the report of the training. Choose another folder.")
+        raise ConfideError(
+            f"{argument('out')}: {out} holds the report of the training. Choose another folder."
+        )
     _check_overlap(study, records)
     consortium = Consortium(study, list(records), secret)
     files = {site: _files(consortium, site) for site in records}
     for site in records if trained else ():
         path = _folder(str(trained), study, site) / f"{name}.{PART_FILE}"
         if not path.is_file():
-            raise ConfideError(f"{path}: no such file. Check --model, and vertical.model against its report.")
+            raise ConfideError(
+                f"{path}: no such file. Check {argument('model')}, and vertical.model against its report."
+            )
         files[site][path.name] = path.read_bytes()
     consortium.approve(records)
     result = consortium.run(watcher)

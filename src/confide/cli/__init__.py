@@ -8,6 +8,7 @@ from importlib import import_module
 from io import TextIOWrapper
 from typing import Any, NoReturn
 
+from confide.cli.vocabulary import CommandLine
 from confide.errors import ConfideError, RunError
 from confide.version import VERSION
 
@@ -57,7 +58,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name, summary in COMMANDS.items():
         module = import_module(f"confide.cli.{name.replace('-', '_')}")
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        command.set_defaults(execute=module.execute)
+        command.set_defaults(execute=module.execute, command=name)
         module.define(command)
     return parser
 
@@ -65,7 +66,8 @@ def build_parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     parsed = build_parser().parse_args(arguments)
     try:
-        parsed.execute(parsed)
+        with CommandLine(parsed.command).in_use():
+            parsed.execute(parsed)
         print(end="", flush=True)
     except (ConfideError, OSError) as error:
         print(f"confide: {error}", file=sys.stderr)

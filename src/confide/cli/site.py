@@ -84,7 +84,7 @@ def execute(arguments: Namespace) -> None:
     try:
         party.execute(arguments)
     except ConfideError as error:
-        raise ConfideError(escaped(str(error), keep="\n")) from None
+        raise ConfideError(escaped(str(error), keep="\n"), error.code) from None
 
 
 def _add_number(parser: ArgumentParser) -> None:

@@ -15,14 +15,21 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key, l
 from cryptography.x509 import InvalidVersion, load_pem_x509_certificate
 from filelock import FileLock, Timeout
 
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode
 from confide.files import slug, write_private
 from confide.kernel.sealing.identity import Card, Identity, Role, Roster
 from confide.study.documents import parse_json, read_bytes, validated
+from confide.vocabulary import action, argument
 
 FORMAT = 1
 _TRANSPORT_FILE = "transport.pem"
 _KEYS = ("signing", "exchange", "transport")
+
+
+class HomeError(ConfideError):
+    """A fault in a party's keys, card, roster or backup."""
+
+    code = ErrorCode.HOME
 
 
 class Home:
@@ -37,7 +44,9 @@ class Home:
     ) -> Path:
         """Make the keys, and return the path of the public card. `private` and `public` serve the network."""
         if self.path.exists() and any(self.path.iterdir()):
-            raise ConfideError(f"{self.path}: not empty, and keys are never replaced. Choose another --home.")
+            raise HomeError(
+                f"{self.path}: not empty, and keys are never replaced. Choose another {argument('home')}."
+            )
         if not (0 < len(name) <= 100 and name.isprintable() and name == name.strip()):
             raise ConfideError(f"{name!r}: give a name of up to 100 characters, with no space at either end.")
         identity = Identity(name, self.role)
@@ -82,13 +91,17 @@ class Home:
     def roster(self) -> Roster:
         file = self.path / "roster.json"
         if self.card and not file.exists():
-            mend = "lead roster CARD..." if self.role == "lead" else f"{self.role} join ROSTER"
-            raise ConfideError(f"{self.path}: has no roster yet. Run `confide {mend}`.")
+            mend = (
+                action("lead.make_roster", "CARD...")
+                if self.role == "lead"
+                else action(f"{self.role}.join", "ROSTER")
+            )
+            raise HomeError(f"{self.path}: has no roster yet. Run {mend}.")
         return read_roster(file)
 
     def join(self, roster: Roster, origin: str) -> None:
         if self.card not in roster.cards:
-            raise ConfideError(
+            raise HomeError(
                 f"{origin}: does not hold the card of {self.card.name} as it is in {self.path}. "
                 "Send the lead that card, and ask for a new roster."
             )
@@ -102,9 +115,9 @@ class Home:
         try:
             lock.acquire(timeout=1)
         except Timeout:
-            command = "run" if self.role == "lead" else f"{self.role} serve"
-            raise ConfideError(
-                f"{self.path}: `confide {command}` is using it. Stop that first, or wait until it ends."
+            busy = action("run" if self.role == "lead" else f"{self.role}.serve")
+            raise HomeError(
+                f"{self.path}: {busy} is using it. Stop that first, or wait until it ends."
             ) from None
         try:
             yield
@@ -116,19 +129,22 @@ class Home:
             raise self._damaged("identity.json")
         return bytes.fromhex(secret)
 
-    def _damaged(self, file: str) -> ConfideError:
-        return ConfideError(f"{self.path / file}: its keys are damaged. Restore it from a backup.")
+    def _damaged(self, file: str) -> HomeError:
+        return HomeError(f"{self.path / file}: its keys are damaged. Restore it from a backup.")
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
         file = self.path / "identity.json"
         if not file.exists():
-            raise ConfideError(f"{self.path}: holds no keys. Run `confide {self.role} init`, or give --home.")
+            mend = action(f"{self.role}.init")
+            raise HomeError(f"{self.path}: holds no keys. Run {mend}, or give {argument('home')}.")
         if os.name == "posix" and self.path.stat().st_mode & 0o077:
-            raise ConfideError(f"{self.path}: other users can enter it. Run `chmod 700` on it.")
+            raise HomeError(f"{self.path}: other users can enter it. Run `chmod 700` on it.")
         stored = _read("identity", file)
         if (role := _card(stored.get("card"), file).role) != self.role:
-            raise ConfideError(f"{self.path}: belongs to a {role}, not a {self.role}. Give another --home.")
+            raise HomeError(
+                f"{self.path}: belongs to a {role}, not a {self.role}. Give another {argument('home')}."
+            )
         return stored
 
 
@@ -149,11 +165,11 @@ def read_roster(path: Path) -> Roster:
 def roster_of(cards: list[Card], origin: str) -> Roster:
     roster = validated(Roster, {"cards": tuple(cards)}, origin)
     if not any(card.role == "hub" for card in cards):
-        raise ConfideError(
-            f"{origin}: the hub's card is missing. Its operator gets it from `confide hub init`."
+        raise HomeError(
+            f"{origin}: the hub's card is missing. Its operator gets it from {action('hub.init')}."
         )
     if len({card.transport for card in cards}) < len(cards):
-        raise ConfideError(f"{origin}: two cards hold the same key. Each party runs its own `init`.")
+        raise HomeError(f"{origin}: two cards hold the same key. Each party runs its own `init`.")
     return roster
 
 
@@ -172,7 +188,7 @@ def _card(plain: Any, path: Path) -> Card:
         card.seal(b"")
         (load_pem_x509_certificate if card.role == "hub" else load_pem_public_key)(card.transport)
     except (ValueError, LookupError, TypeError, UnsupportedAlgorithm, InvalidVersion):
-        raise ConfideError(f"{path}: a card in it is damaged. Get the file again.") from None
+        raise HomeError(f"{path}: a card in it is damaged. Get the file again.") from None
     return card
 
 
@@ -187,9 +203,7 @@ def _read(kind: str, path: Path) -> dict[str, Any]:
     except (ValueError, LookupError):
         found = version = None
     if found != kind or not isinstance(version, int):
-        raise ConfideError(
-            f"{path}: not a Confide {kind}, or damaged. Check the path, or get the file again."
-        )
+        raise HomeError(f"{path}: not a Confide {kind}, or damaged. Check the path, or get the file again.")
     if version != FORMAT:
-        raise ConfideError(f"{path}: stored in format {version}. Upgrade Confide to open it.")
+        raise HomeError(f"{path}: stored in format {version}. Upgrade Confide to open it.")
     return fields

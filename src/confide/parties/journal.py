@@ -9,18 +9,19 @@ from confide.errors import ConfideError
 from confide.kernel.storage import Database
 from confide.values import pack, unpack
 from confide.version import VERSION
+from confide.vocabulary import argument
 
 T = TypeVar("T")
 _FORMAT = 2
 _TABLES = "CREATE TABLE entries (number INTEGER PRIMARY KEY, entry BLOB NOT NULL, checksum INTEGER NOT NULL)"
-_MEND = "Start again with --restart, under new approvals."
 
 
 class Journal:
     """`version` is that of the Confide that began it. Without a path nothing is kept, as in a simulation."""
 
     def __init__(self, path: Path | None = None) -> None:
-        self._database, self._position = Database(path, mend=_MEND), 0
+        mend = f"Start again with {argument('restart')}, under new approvals."
+        self._database, self._position = Database(path, mend=mend), 0
         try:
             with self._database.transaction():
                 if not (found := self._database.format(_FORMAT)):

@@ -36,6 +36,7 @@ from confide.parties.journal import Journal
 from confide.parties.receipt_box import ReceiptBox
 from confide.values import Vector
 from confide.version import VERSION
+from confide.vocabulary import argument
 
 DEFAULT_PATIENCE = 60.0
 _FAREWELL_SECONDS = 2.0
@@ -81,7 +82,7 @@ class Lead:
         if journalled != subject:
             raise ConfideError(
                 "This study has an unfinished run under another roster, which cannot go on. "
-                "Start again with --restart, under new approvals."
+                f"Start again with {argument('restart')}, under new approvals."
             )
         self._keys = RunKeys.from_bytes(keys)
         self._cohort: dict[str, bytes] = {}
@@ -161,7 +162,7 @@ class Lead:
                     continue
             raise RunError(
                 f"{site} works out other releases or other noise for this study than the lead does. Install the "
-                "same Confide and the same plugins everywhere, then run the study again with --restart."
+                f"same Confide and the same plugins everywhere, then run the study again with {argument('restart')}."
             )
 
     def _total(self, ask: Ask, batches: int) -> Total:
@@ -213,7 +214,7 @@ class Lead:
         if self._journal.once(lambda: identifier) != identifier:
             raise RunError(
                 "The journal does not replay: this computer or its libraries are not those that began the run. "
-                "Resume it there, or start again with --restart, under new approvals."
+                f"Resume it there, or start again with {argument('restart')}, under new approvals."
             )
         terms = self._schedule.terms(ask.phase, sites=len(cohort), batches=batches, candidate=ask.candidate)
         cards = [self._roster.sites[site] for site in cohort]

@@ -11,7 +11,7 @@ from cryptography.exceptions import InvalidTag
 from confide.analyses.analysis import analysis_of
 from confide.analyses.pipeline import schedule_of
 from confide.analyses.result import Result
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode
 from confide.kernel import messages
 from confide.kernel.gate import Gate
 from confide.kernel.greeting import greet, schedule_digest
@@ -129,7 +129,8 @@ class Site:
                     policy.check_cap(self.ledger.history.commitments())
                 self.vault.fix_records(approval.id, records)
         except Refusal as refusal:
-            raise ConfideError(f"`{study.name}` cannot be approved: {refusal}.") from None
+            code = ErrorCode.BUDGET if refusal.code == "cap" else ErrorCode.POLICY
+            raise ConfideError(f"`{study.name}` cannot be approved: {refusal}.", code) from None
         return approval.id
 
     def close(self, approval: int, state: State, **details: object) -> None:

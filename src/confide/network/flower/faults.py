@@ -8,9 +8,10 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode
 from confide.kernel.messages import REASONS
 from confide.network.credentials import Address
+from confide.vocabulary import action
 
 # OpenSSL's codes for a certificate that names other hosts, or other IP addresses.
 _WRONG_NAME = (62, 64)
@@ -30,6 +31,8 @@ _REFUSALS = {
 
 class LinkFault(ConfideError):
     """`passing` says whether trying again may be enough."""
+
+    code = ErrorCode.NETWORK
 
     def __init__(self, hub: Address, reason: str, *, passing: bool) -> None:
         super().__init__(f"The hub at {hub}: {reason}.")
@@ -57,17 +60,17 @@ def _diagnose(error: Exception, hub: Address) -> tuple[str, bool]:
         if isinstance(cause, socket.gaierror):
             return "no host has that name. Check the name and this computer's DNS, or set HTTPS_PROXY", True
         if isinstance(cause, ConnectionRefusedError):
-            return "nothing listens on that port. Have its operator start `confide hub serve`", True
+            return f"nothing listens on that port. Have its operator start {action('hub.serve')}", True
     if isinstance(error, httpx.TimeoutException):
         return "no answer came. Open the firewalls for that port, or set HTTPS_PROXY", True
-    return f"the connection failed ({error}). Check that `confide hub serve` runs there", True
+    return f"the connection failed ({error}). Check that {action('hub.serve')} runs there", True
 
 
 def _bad_certificate(code: int, hub: Address) -> str:
     if code in _WRONG_NAME:
         return (
             f"its certificate is not for the host name {hub.host}. Dial the address on the roster, "
-            "or a name that was given to `confide hub init --alias`"
+            f"or a name that was given to {action('hub.init', aliases='')}"
         )
     if code == _NOT_YET_VALID:
         return "its certificate is not valid yet. Set this computer's clock"

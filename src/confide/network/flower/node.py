@@ -19,7 +19,7 @@ from flwr.supercore.primitives.asymmetric import bytes_to_private_key
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode
 from confide.kernel.messages import MAX_MESSAGE_BYTES
 from confide.network.credentials import Address
 from confide.network.flower import wire
@@ -49,7 +49,8 @@ class Client(FleetHttpClient):
         except (ImportError, ValueError, ssl.SSLError, httpx.InvalidURL):
             raise ConfideError(
                 "The proxy variables or the roster's certificate cannot be used. "
-                "Write HTTPS_PROXY as http://HOST:PORT and unset ALL_PROXY, or get the roster again."
+                "Write HTTPS_PROXY as http://HOST:PORT and unset ALL_PROXY, or get the roster again.",
+                ErrorCode.NETWORK,
             ) from None
         self._client.timeout = httpx.Timeout(3 * wire.POLL_SECONDS, connect=10)
         self._client.follow_redirects = False

@@ -19,7 +19,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode
 from confide.kernel.messages import REASONS
 from confide.kernel.sealing.identity import Card, Roster
 from confide.network.credentials import Address
@@ -27,6 +27,7 @@ from confide.network.flower import wire
 from confide.network.flower.relay import Relay
 from confide.network.flower.superlink import SuperLink
 from confide.version import VERSION
+from confide.vocabulary import argument
 
 log = logging.getLogger("confide.hub")
 _SWEEP_AFTER_BYTES = 8 * 2**20
@@ -52,7 +53,8 @@ def serve(roster: Roster, listen: Address, key_and_certificate: Path) -> None:
         port = socket.create_server(listen, family=family, backlog=2048, dualstack_ipv6=listen.host == "::")
     except OSError as error:
         raise ConfideError(
-            f"Cannot listen on {listen}: {error.strerror}. Stop what uses that port, or give --listen."
+            f"Cannot listen on {listen}: {error.strerror}. Stop what uses that port, or give {argument('listen')}.",
+            ErrorCode.NETWORK,
         ) from None
     port.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     log.info(
