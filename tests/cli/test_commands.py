@@ -89,3 +89,15 @@ def test_a_terminal_without_greek_letters_is_no_failure(demo, monkeypatch):
 
 def test_the_version_is_that_of_the_project():
     assert confide("--version").stdout == f"confide {version('confide')}\n"
+
+
+def test_the_program_ends_normally_and_leaves_the_collector_alone():
+    script = (
+        "import atexit, gc, runpy; before = gc.get_threshold(); "
+        "atexit.register(lambda: print(gc.get_threshold() == before, gc.isenabled(), gc.get_freeze_count())); "
+        "runpy.run_module('confide', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", script, "check", ROOT / "examples" / "nhanes-vertical.toml"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.endswith(
+        "True True 0\n"
+    )

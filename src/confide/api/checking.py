@@ -1,13 +1,12 @@
 """Validating and pricing a study, and checking one site's data. Nothing leaves, and nothing is spent."""
 
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from confide.analyses.analysis import analysis_of
-from confide.analyses.pipeline import privacy_figures, schedule_of
-from confide.api.forecast import forecast
+from confide.api.returns import Checked
 from confide.api.sites import DEFAULT_SITES
-from confide.api.studies import StudySource, runnable
+from confide.api.studies import StudySource, described, runnable
 from confide.data.sources import Source
 from confide.data.synthetic import DEFAULT_PREVALENCE
 from confide.errors import ConfideError, ErrorCode, coded
@@ -23,34 +22,47 @@ def check(
     patients: int | None = None,
     n_sites: int = DEFAULT_SITES,
     prevalence: float = DEFAULT_PREVALENCE,
-) -> dict[str, Any]:
-    """The study's digest, cost and releases and, with `data`, its counts. A fault raises ConfideError.
+) -> Checked:
+    """Validate and price a study, and check one site's records against it.
 
-    With `patients`, it also forecasts whether that many, over `n_sites` sites, can bear the budget.
-    In a vertical study, `site` names the site whose columns `data` holds.
+    Args:
+        study: A study file, or a dictionary of its tables.
+        data: One site's records. A table, a folder of tables, a database's URL, or a pandas or Polars frame.
+        mapping: The site's mapping file, if its columns or codes differ from the study's.
+        site: In a vertical study, the site whose columns `data` holds.
+        patients: Forecast whether this many, over all sites, can bear the budget.
+        n_sites: The forecast's number of sites.
+        prevalence: The share of made-up patients who are positive.
+
+    Returns:
+        The study's digest, cost and releases. With `data` it also has the counts, and with `patients` a forecast.
+
+    Raises:
+        ConfideError: The study is not valid, or the records do not fit it.
+
+    Example:
+        found = confide.check("study.toml", "north.csv")
+        print(found["patients"], found["privacy"]["epsilon"])
     """
     checked = runnable(study)
-    analysis, schedule = analysis_of(checked), schedule_of(checked)
-    findings = {
-        "study": checked.name,
-        "digest": checked.digest,
-        "privacy": privacy_figures(schedule),
-        "releases": schedule.describe(),
-    }
-    if paragraphs := analysis.for_steward(checked):
-        findings["guarantee" if checked.linked_sites else "who_learns_what"] = paragraphs
+    analysis, findings = analysis_of(checked), cast(Checked, described(checked))
+    if not findings.get("who_learns_what"):
+        findings.pop("who_learns_what", None)
     if site is not None and not checked.linked_sites:
         raise ConfideError(
             f"{argument('site')}: only the sites of a vertical study differ in their columns. Leave it out."
         )
     if data is not None:
         with coded(ErrorCode.DATA):
-            findings |= analysis.summarise(checked, site, analysis.read(checked, site, data, mapping, None))
+            loaded = analysis.read(checked, site, data, mapping, None)
+        findings.update(cast(Checked, analysis.summarise(checked, site, loaded)))
     if patients is not None:
         if not analysis.trains or checked.linked_sites:
             raise ConfideError(
                 f'{argument("patients")}: task = "{checked.task}" trains no model whose AUC could be forecast. '
                 f"Rehearse it with {action('simulate', synthetic='N')}."
             )
+        from confide.api.forecast import forecast
+
         findings["forecast"] = forecast(checked, patients, n_sites, prevalence)
     return findings

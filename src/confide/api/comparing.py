@@ -1,6 +1,5 @@
 """Several models on one study, in a simulation."""
 
-from confide.vocabulary import action
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,14 +10,28 @@ from confide.api.sites import Sites
 from confide.api.studies import StudySource, parsed
 from confide.errors import ConfideError
 from confide.study import parse_study
+from confide.vocabulary import action
 
 
 def compare(
     study: StudySource, sites: "Sites | None" = None, *, models: Sequence[str] = (), **options: Any
 ) -> Result:
-    """Fit each candidate, choose on validation patients, and test the winner. `options` are those of `simulate`.
+    """Simulate several models on one study, choose on validation patients, and test the winner.
 
-    The candidates are `models`, or else those of the study's `[compare]` table, or else the five baselines.
+    Args:
+        study: A study file, or a dictionary of its tables.
+        sites: The records, as `simulate` takes them.
+        models: The kinds to try. By default, those of the study's `[compare]` table, or else the five baselines.
+        **options: The other arguments of `simulate`.
+
+    Returns:
+        The winner, with every candidate's figures in `metrics`.
+
+    Raises:
+        ConfideError: The task has no models to compare, or as for `simulate`.
+
+    Example:
+        result = confide.compare("study.toml", "all.csv", n_sites=3, models=["logistic", "forest"])
     """
     given, origin = parsed(study)
     if not analysis_of(given).takes_folds:

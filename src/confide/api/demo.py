@@ -24,9 +24,18 @@ _SAS_ZERO = "5.397605346934028e-79"
 def demo(
     out: str | Path = "confide-demo", *, network: bool = False, watcher: Watcher | None = None
 ) -> Result:
-    """Run the demo study, and leave the result, `study.toml` and `sites/` in `out`.
+    """Run the demo study on public data.
 
-    With `network`, the hub, the sites and the lead are real processes on this computer's loopback.
+    Args:
+        out: The folder for the result, `study.toml` and `sites/`.
+        network: Run the hub, the sites and the lead as real processes on this computer's loopback.
+        watcher: Is told of progress and notes.
+
+    Returns:
+        The model and its findings.
+
+    Raises:
+        ConfideError: `out` cannot take a result.
     """
     folder.check_writable(Path(out))
     with TemporaryDirectory() as scratch:

@@ -28,9 +28,21 @@ class Exported:
 
 
 def export(folder: str | Path | Result, out: str | Path, *, int8: bool = False) -> Exported:
-    """Write the model, with its preprocessing inside, to `out`, and its card beside that.
+    """Write a model as ONNX, with its preprocessing inside, and its model card.
 
-    The file is first run against `predict` on synthetic rows. `int8` rounds the weights to 8 bits.
+    The file is first run against `predict` on synthetic rows.
+
+    Args:
+        folder: A result, or its folder.
+        out: The ONNX file. The card goes next to it.
+        int8: Round the weights to 8 bits.
+
+    Returns:
+        The two paths, how closely the file agrees with `predict`, and any warnings.
+
+    Raises:
+        ConfideError: The result holds no model that ONNX can express.
+        RunError: The file would not match the saved model.
     """
     out = Path(out)
     files.check_writable(out)

@@ -1,10 +1,11 @@
 """Whether a cohort of a given size can bear a study's budget, judged on synthetic records."""
 
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from confide.analyses.direct import fit_directly
+from confide.api.returns import Forecast
 from confide.api.studies import without_privacy
 from confide.data.synthetic import synthetic_records
 from confide.errors import ConfideError
@@ -21,7 +22,7 @@ _MOST_PATIENTS = 100_000
 _SCORED_PATIENTS = 5000
 
 
-def forecast(study: Study, patients: int, sites: int, prevalence: float) -> dict[str, Any]:
+def forecast(study: Study, patients: int, sites: int, prevalence: float) -> Forecast:
     """How well the first outcome is ranked with and without privacy, as means over a few rehearsals.
 
     A score is ranked by whether it lies above its median.
@@ -50,7 +51,7 @@ def forecast(study: Study, patients: int, sites: int, prevalence: float) -> dict
     }
 
 
-def _verdict(private: float, clear: float) -> str:
+def _verdict(private: float, clear: float) -> Literal["enough", "marginal", "too few"]:
     # The planted risk allows about 0.8. Far below that, the cohort is too small with or without privacy.
     if private < 0.7 or clear - private > 0.05:
         return "too few"

@@ -10,19 +10,44 @@ _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 def hub(home: str | Path | None = None) -> "Operator":
-    """The hub whose keys are, or will be, in `home` (default ~/.confide/hub)."""
+    """The hub, for its operator.
+
+    Args:
+        home: The folder where its keys are, or will be. By default ~/.confide/hub.
+
+    Returns:
+        An object with `init`, `join`, `roster` and `serve`.
+    """
     return Operator("hub", home)
 
 
 class Operator(Party):
     def init(self, address: str, *, aliases: Sequence[str] = ()) -> Path:
-        """Make the keys and the certificate for `address`, as the sites will dial it. Returns the card's path."""
+        """Make the keys and the certificate.
+
+        Args:
+            address: HOST:PORT, as the sites will dial it.
+            aliases: Other host names that parties may dial.
+
+        Returns:
+            The path of the public card, which goes to the lead.
+
+        Raises:
+            ConfideError: The home is not empty, or an address is malformed.
+        """
         dialled = Address.parse(address)
         private, public = hub_certificate([dialled.host, *(Address.parse(alias).host for alias in aliases)])
         return self.home.create("hub", private=private, public=public, address=str(dialled))
 
     def serve(self, *, listen: str | None = None) -> None:
-        """Relay until stopped. It listens at its address's port, on every interface unless that is loopback."""
+        """Relay one study after another, until stopped.
+
+        Args:
+            listen: HOST:PORT. By default the address's port, on every interface unless the address is loopback.
+
+        Raises:
+            ConfideError: The hub has no roster, is serving already, or cannot listen there.
+        """
         from confide.network.flower import server
 
         roster, own = self.home.roster(), Address.parse(self.home.card.address)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from confide.analyses import folder
 from confide.api.party import Party, chosen_sites
+from confide.api.returns import Members
 from confide.errors import ConfideError
 from confide.federation.watcher import Watcher
 from confide.files import write_whole
@@ -25,18 +26,46 @@ _GRACE_SECONDS = 10.0
 
 
 def lead(home: str | Path | None = None) -> "Analyst":
-    """The lead whose keys are, or will be, in `home` (default ~/.confide/lead)."""
+    """The lead, for the consortium's analyst.
+
+    Args:
+        home: The folder where its keys are, or will be. By default ~/.confide/lead.
+
+    Returns:
+        An object with `init`, `make_roster` and `roster`.
+    """
     return Analyst("lead", home)
 
 
 class Analyst(Party):
     def init(self, name: str) -> Path:
-        """Make the keys. Returns the card's path."""
+        """Make the keys.
+
+        Args:
+            name: How the stewards know the lead.
+
+        Returns:
+            The path of the public card.
+
+        Raises:
+            ConfideError: The home is not empty.
+        """
         private, public = node_key()
         return self.home.create(name, private=private, public=public)
 
-    def make_roster(self, cards: Sequence[str | Path], out: str | Path = "roster.json") -> dict[str, Any]:
-        """Join the hub's and the sites' cards with the lead's own, and write the roster for them to `out`."""
+    def make_roster(self, cards: Sequence[str | Path], out: str | Path = "roster.json") -> Members:
+        """Join the hub's and the sites' cards with the lead's own.
+
+        Args:
+            cards: The hub's card and every site's.
+            out: The file for the roster, which goes to every party.
+
+        Returns:
+            The roster's members and its fingerprint.
+
+        Raises:
+            ConfideError: A card is damaged or missing, or `out` is some other file.
+        """
         given = [self.home.card, *(read_card(Path(card)) for card in cards)]
         roster = roster_of(list(dict.fromkeys(given)), "the cards")
         if Path(out).exists():
@@ -62,11 +91,28 @@ def run(
     model: "str | Path | Result | None" = None,
     watcher: Watcher | None = None,
 ) -> "Result":
-    """Run `study` at the roster's sites, or those named, and write the result to `out`. Called again, it resumes.
+    """Run a study across the consortium, as its lead. Called again, it resumes.
 
-    `hub` is another address for the hub. With `training.min_sites`, a missing site is waited for during
-    `patience` seconds. `restart` gives up an unfinished run of this study, whose budget stays spent.
-    `model` is the saved model to validate, or to transfer from.
+    Args:
+        study: A study file, or a dictionary of its tables.
+        out: The result folder.
+        home: The lead's folder. By default ~/.confide/lead.
+        sites: The names of the study's sites. By default the whole roster.
+        hub: Another address for the hub than the roster's.
+        patience: With `training.min_sites`, the seconds for which a missing site is waited for. By default 60.
+        restart: Give up an unfinished run of this study, whose budget stays spent.
+        model: The saved model to validate, or to transfer from.
+        watcher: Is told of progress and notes.
+
+    Returns:
+        The result, which is also saved and delivered to the sites.
+
+    Raises:
+        RunError: A site refused, or a total failed its check.
+        ConfideError: The study, the home or an argument is at fault, or the hub turns the lead away.
+
+    Example:
+        result = confide.run("study.toml", out="result")
     """
     from confide.analyses.saved import saved_model
     from confide.api.fetching import make_ready

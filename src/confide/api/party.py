@@ -2,8 +2,8 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
+from confide.api.returns import Members
 from confide.errors import ConfideError, ErrorCode, nearest
 from confide.kernel.sealing.identity import Role, Roster
 from confide.parties.home import Home, HomeError, read_roster, spoken
@@ -15,8 +15,19 @@ class Party:
     def __init__(self, role: Role, home: str | Path | None) -> None:
         self.home = Home(role, home)
 
-    def join(self, roster: str | Path, *, fingerprint: str | None = None) -> dict[str, Any]:
-        """Take this roster in place of any earlier one, and describe it. Give the `fingerprint` that you heard."""
+    def join(self, roster: str | Path, *, fingerprint: str | None = None) -> Members:
+        """Take a roster in place of any earlier one.
+
+        Args:
+            roster: The file that the lead sent.
+            fingerprint: The fingerprint that you heard from the other parties.
+
+        Returns:
+            The roster's members and its fingerprint.
+
+        Raises:
+            ConfideError: The roster has another fingerprint, or lacks this party's card.
+        """
         read = read_roster(Path(roster))
         if fingerprint is not None and re.sub(r"\W", "", fingerprint.upper()) != spoken(read).replace(
             "-", ""
@@ -28,7 +39,7 @@ class Party:
         self.home.join(read, str(roster))
         return self.roster()
 
-    def roster(self) -> dict[str, Any]:
+    def roster(self) -> Members:
         """The fingerprint, the hub's address, the lead and the sites."""
         roster = self.home.roster()
         return {

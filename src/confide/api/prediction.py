@@ -12,6 +12,17 @@ from confide.learning.predictions import write_predictions
 
 @coded(ErrorCode.RESULT)
 def load(folder: str | Path) -> Result:
+    """Read a saved result.
+
+    Args:
+        folder: A result folder.
+
+    Returns:
+        The study, its findings and its model.
+
+    Raises:
+        ConfideError: The folder holds no result, or a damaged one.
+    """
     return Result.load(folder)
 
 
@@ -24,9 +35,25 @@ def predict(
     site: str | None = None,
     shared: bool = False,
 ) -> pl.DataFrame:
-    """The predictions, also written as CSV if `out` is given. `data` needs no outcome columns.
+    """Score new people with a saved model.
 
-    A real site's personal model is used unless `shared` is set. `site` picks one of a simulation's.
+    Args:
+        folder: A result, or its folder.
+        data: A table, a folder of tables, a database's URL, or a pandas or Polars frame. It needs no outcome
+            columns.
+        out: A CSV file for the predictions.
+        mapping: The site's mapping file, if its columns or codes differ from the study's.
+        site: Use this simulated site's personal model.
+        shared: Use the shared model, although this real site has a personal one.
+
+    Returns:
+        A row for each of `data`'s: the patient, then each outcome's prediction.
+
+    Raises:
+        ConfideError: The result holds no model, or the records do not fit its study.
+
+    Example:
+        risks = confide.predict("result", "new-patients.csv")
     """
     result = folder if isinstance(folder, Result) else load(folder)
     with coded(ErrorCode.DATA):

@@ -27,7 +27,21 @@ def daily(
     time_zone: str | None = None,
     noted: Callable[[str], None] = warnings.warn,
 ) -> pl.DataFrame:
-    """Daily features from a folder of raw logs, or one log, also written as CSV if `out` is given."""
+    """Turn a phone's and a wearable's raw logs into daily features.
+
+    Args:
+        logs: A folder of logs, or one log.
+        out: A CSV file for the features.
+        patient: The column that names a person.
+        time_zone: Where the people live, such as Europe/Athens.
+        noted: Is called with each note on the logs.
+
+    Returns:
+        A row for each person and day.
+
+    Raises:
+        ConfideError: A log cannot be read, or the time zone is unknown.
+    """
     try:
         zone = None if time_zone is None else known_zone(time_zone)
     except ValueError as error:
@@ -52,9 +66,22 @@ def synthetic_cohort(
     trend: bool = True,
     shared: bool = True,
 ) -> Path:
-    """Write the daily features and DASS-21 forms of made-up people into the folder `out`.
+    """Write the daily features and DASS-21 forms of made-up people.
 
-    `trend` plants a signal in the order of the days, and `shared` gives the three scales one cause.
+    Args:
+        out: A new or empty folder.
+        people: How many people.
+        days: How many days each has, 8 or more.
+        sites: How many sites the column `site` names.
+        seed: Another seed gives other people.
+        trend: Plant a signal in the order of the days.
+        shared: Give the three scales one cause.
+
+    Returns:
+        The folder.
+
+    Raises:
+        ConfideError: A number is out of range, or the folder holds other files.
     """
     if people < 1 or days < 8 or people * days > MAX_PERSON_DAYS:
         raise ConfideError(

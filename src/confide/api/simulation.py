@@ -14,11 +14,9 @@ from confide.analyses.analysis import analysis_of
 from confide.analyses.result import Result
 from confide.analyses.saved import saved_model
 from confide.api.fetching import make_ready
-from confide.api.sites import DEFAULT_SITES, Sites, divide, load_sites
+from confide.api.sites import DEFAULT_SITES, Sites, divide, load_sites, named_sources
 from confide.api.skew import DEFAULT_STRENGTH, deal
 from confide.api.studies import StudySource, at_epsilon, runnable
-from confide.api.vertical import records_by_site, simulate_vertical
-from confide.api.yardsticks import comparison
 from confide.data.loaded import Loaded
 from confide.data.synthetic import DEFAULT_PREVALENCE, synthetic_records
 from confide.errors import ConfideError, ErrorCode, nearest
@@ -28,7 +26,6 @@ from confide.kernel.patients.records import Records
 from confide.kernel.policy import sites_needed
 from confide.kernel.randomness import Randomness
 from confide.kernel.sealing.streams import derive, digest
-from confide.learning.personalising import personalise
 from confide.network.local import Consortium
 from confide.study import Study
 from confide.vocabulary import argument
@@ -53,15 +50,37 @@ def simulate(
     model: str | Path | Result | None = None,
     watcher: Watcher | None = None,
 ) -> Result:
-    """Run `study` through the real protocol, and write the result to `out` if that is given.
+    """Run a study through the real protocol, with every party in this process.
 
-    `sites` is a source for each site, or one source with `site_column` or `n_sites`. With a `seed` the run
-    repeats exactly, so whoever knows the seed can subtract the noise. `compare` also fits the pooled model
-    and each site alone, without privacy. In place of `sites`, `synthetic` rehearses on that many made-up
-    patients, `prevalence` of them positive. `model` is the saved model to validate, or to transfer from.
+    Args:
+        study: A study file, or a dictionary of its tables.
+        sites: A source for each site, as a list or by name, or one source to divide. A source is a table, a folder
+            of tables, a database's URL, or a pandas or Polars frame.
+        out: A folder for the result.
+        site_column: Divide one source into sites by this column.
+        n_sites: Divide one source into this many sites at random.
+        skew: Make the `n_sites` differ in "labels", "sizes" or "features".
+        skew_strength: By how much, from 0 to 1. By default 0.5.
+        slow: By site, how many times as long it takes.
+        drop: By site, the training releases after which it is gone.
+        synthetic: In place of `sites`, rehearse on this many made-up patients.
+        prevalence: The share of made-up patients who are positive.
+        epsilon: Replaces the study's ε. Infinity makes it exact.
+        seed: Makes the run repeat exactly, so whoever knows it can subtract the noise.
+        compare: Also fit the pooled model and each site alone, without privacy.
+        model: The saved model to validate, or to transfer from.
+        watcher: Is told of progress and notes.
 
-    `skew` makes the `n_sites` differ in "labels", "sizes" or "features", by `skew_strength` from 0 to 1. `slow`
-    maps a site to how many times as long it takes, and `drop` to the training releases after which it is gone.
+    Returns:
+        The study, its findings and its model.
+
+    Raises:
+        RunError: A site refused, or a total failed its check.
+        ConfideError: The study, the records or an argument is at fault.
+
+    Example:
+        result = confide.simulate("study.toml", ["north.csv", "east.csv", "west.csv"], out="result")
+        risks = result.predict("new-patients.csv")
     """
     checked = runnable(study)
     if epsilon is not None:
@@ -97,10 +116,19 @@ def simulate(
                 "A vertical study names its sites itself, and waits for each. "
                 f"Leave out {unwanted} and {argument('drop')}."
             )
-        shares = records_by_site(checked, draw() if sites is None else sites, watcher)
-        return simulate_vertical(
-            checked, shares, secret, watcher, out=out, trained=model, compare=compare, simulation=marks
-        )
+        from confide.analyses.vertical.simulation import simulate as simulate_linked
+
+        def run(
+            records: Mapping[str, Records], files: Mapping[str, dict[str, bytes]]
+        ) -> tuple[Result, bytes]:
+            consortium = Consortium(checked, list(records), secret, files=files)
+            consortium.approve(records)
+            result = consortium.run(watcher)
+            result.metrics["simulation"] = marks
+            return result, consortium.split_key
+
+        given = draw() if sites is None else named_sources(sites)
+        return simulate_linked(checked, given, run, watcher, out=out, trained=model, compare=compare)
     if sites is not None:
         loaded = load_sites(checked, sites, site_column)
     else:
@@ -125,6 +153,8 @@ def simulate(
     result = consortium.run(watcher, saved)
     result.metrics["simulation"] = marks
     if checked.training.personal:
+        from confide.learning.personalising import personalise
+
         random = Randomness(derive(secret, b"personal"))
         personal = {
             name: personalise(name, result.model, split(checked, own, consortium.split_key), random.fork())
@@ -132,6 +162,8 @@ def simulate(
         }
         result = replace(result, personal=personal)
     if compare:
+        from confide.api.yardsticks import comparison
+
         result.metrics["comparison"] = comparison(result, records, consortium.split_key, consortium.seed)
     if out is not None:
         result.save(out)

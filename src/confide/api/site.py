@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from confide.api import site_account, site_consent, site_settings
 from confide.api.party import Party, chosen_sites
+from confide.api.returns import Approved, LogEntry, Members, Proposed, SiteBudget, SiteRules, Standing
 from confide.api.site_admission import Admission
 from confide.api.site_backup import restore_backup, set_aside, write_backup
+from confide.api.studies import StudySource, runnable
 from confide.errors import ConfideError, ErrorCode, coded
 from confide.files import write_private
 from confide.kernel.ledger import Approval, Ledger
@@ -28,20 +30,44 @@ from confide.study.settings import Privacy
 from confide.vocabulary import action, argument
 
 if TYPE_CHECKING:
-    from confide.api.studies import StudySource
     from confide.parties.site import Site
 
 
 def site(home: str | Path | None = None) -> "Steward":
-    """The site whose keys are, or will be, in `home` (default ~/.confide/site)."""
+    """A site, for its steward.
+
+    Args:
+        home: The folder where its keys are, or will be. By default ~/.confide/site.
+
+    Returns:
+        An object with a method for each thing that a steward does.
+
+    Example:
+        steward = confide.site()
+        if steward.show(1)["obstacle"] is None:
+            steward.approve(1)
+    """
     return Steward("site", home)
 
 
 class Steward(Party):
-    """A `study` is a number from `studies()` or, ahead of the lead's proposal, the study itself."""
+    """A site's keys, policy and ledger, and the decisions that its steward makes."""
 
     def init(self, name: str, *, data: str | Path, mapping: str | Path | None = None, **policy: Any) -> Path:
-        """Make the keys, the policy and the ledger. Returns the card's path."""
+        """Make the keys, the policy and the ledger.
+
+        Args:
+            name: How the other parties know the site.
+            data: Its usual records: a table, a folder of tables or a database's URL.
+            mapping: Its usual mapping file.
+            **policy: Keys of `SiteRules`. Either `patient` or `each_row_is_a_person` is required.
+
+        Returns:
+            The path of the public card, which goes to the lead.
+
+        Raises:
+            ConfideError: The home is not empty, `data` does not exist, or the policy is not valid.
+        """
         with coded(ErrorCode.POLICY):
             rules = site_settings.with_digests(validated(Policy, policy, "policy"), allowed=(), proposals=())
         files = {
@@ -54,13 +80,20 @@ class Steward(Party):
         self.policy()
         return card
 
-    def join(self, roster: str | Path, *, fingerprint: str | None = None) -> dict[str, Any]:
+    def join(self, roster: str | Path, *, fingerprint: str | None = None) -> Members:
         joined = super().join(roster, fingerprint=fingerprint)
-        self.ledger.note("roster", joined)
+        self.ledger.note("roster", dict(joined))
         return joined
 
     def serve(self, *, hub: str | None = None) -> None:
-        """Answer approved studies until stopped. `hub` is another address for the hub."""
+        """Answer approved studies until stopped.
+
+        Args:
+            hub: Another address for the hub than the roster's.
+
+        Raises:
+            ConfideError: The ledger is damaged, the site is serving already, or the hub turns it away.
+        """
         from confide.network.flower import node
 
         self.verify()
@@ -70,10 +103,18 @@ class Steward(Party):
             node.serve(self.home, party.handle, hub)
 
     @coded(ErrorCode.POLICY)
-    def policy(self, **changes: Any) -> dict[str, Any]:
-        """The policy, after these changes to it.
+    def policy(self, **changes: Any) -> SiteRules:
+        """Read or change the site's rules.
 
-        `exact_studies` takes digests. The name of a pending study stands for its digest.
+        Args:
+            **changes: New values for keys of `SiteRules`. `exact_studies` takes digests, and the name of a pending
+                study stands for its digest.
+
+        Returns:
+            The policy after the changes.
+
+        Raises:
+            ConfideError: A key is unknown, or a value is not allowed.
         """
         with self.ledger.transaction():
             current = self._vault.policy().model_dump()
@@ -84,36 +125,57 @@ class Steward(Party):
                 changed = validated(Policy, current | changes, "policy")
                 changed = site_settings.with_digests(changed, current["exact_studies"], pending)
                 write_private(self.home.path / POLICY_FILE, site_settings.policy_document(changed))
-            return self._vault.policy().model_dump(mode="json")
+            return cast(SiteRules, self._vault.policy().model_dump(mode="json"))
 
-    def budget(self) -> dict[str, float]:
+    def budget(self) -> SiteBudget:
         """The cap, and how much of it all studies together have spent or been promised."""
         return site_account.budget(self._vault.policy(), self._whole_ledger.history.commitments())
 
-    def studies(self) -> list[dict[str, Any]]:
+    def studies(self) -> list[Standing]:
         """Every study that was proposed or approved here, with its state and what it has cost."""
         return [site_account.standing(self._vault, approval) for approval in self._whole_ledger.approvals()]
 
-    def show(self, study: "int | StudySource", *, sites: list[str] | None = None) -> dict[str, Any]:
-        """What the study reads, releases and costs, and what would remain. No record is read."""
+    def show(self, study: int | StudySource, *, sites: list[str] | None = None) -> Proposed:
+        """What a study reads, releases and costs, and what would remain. No record is read.
+
+        Args:
+            study: A number from `studies()` or, ahead of the lead's proposal, the study itself.
+            sites: With a study that is not yet proposed, its sites. By default the whole roster.
+
+        Returns:
+            All that a steward needs to decide.
+
+        Raises:
+            ConfideError: There is no such study, or it is not valid.
+        """
         self.ledger.check_whole()
         approval = self._numbered(study) if isinstance(study, int) else None
-        terms = site_account.terms(self._vault, self._proposal(study, sites), approval, self.home.card.name)
-        return {"requester": self.home.roster().lead.name, **terms}
+        return site_account.terms(self.home, self._vault, self._proposal(study, sites), approval)
 
     def approve(
         self,
-        study: "int | StudySource",
+        study: int | StudySource,
         *,
         sites: list[str] | None = None,
         data: str | Path | None = None,
         mapping: str | Path | None = None,
         safe_cohort: bool = False,
-    ) -> dict[str, Any]:
-        """Check and fix the records, and allow one run. Returns the study's number and the records' counts.
+    ) -> Approved:
+        """Check and fix the records, and allow one run.
 
-        An exact study is refused if its patients are nearly, but not quite, those of an earlier one. With
-        `safe_cohort`, enough further patients are left out of it instead.
+        Args:
+            study: A number from `studies()` or, ahead of the lead's proposal, the study itself.
+            sites: With a study that is not yet proposed, its sites. By default the whole roster.
+            data: Other records than the site's usual ones.
+            mapping: Another mapping file than the site's usual one.
+            safe_cohort: An exact study is refused if its patients are nearly, but not quite, those of an earlier
+                one. This leaves out enough further patients instead.
+
+        Returns:
+            The study's number and the records' counts.
+
+        Raises:
+            ConfideError: The policy or the cap forbids it, or the records do not fit it.
         """
         self.verify()
         if isinstance(study, int):
@@ -121,15 +183,29 @@ class Steward(Party):
         proposal = self._proposal(study, sites)
         admission = Admission(self.home, self.ledger, proposal.study, safe_cohort)
         number = self.open().approve(proposal, lambda: admission.read(data, mapping), admission.screen)
-        return {"number": number, **admission.summary()}
+        return admission.summary(number)
 
     def refuse(self, number: int) -> None:
-        """The lead is told so. The study can still be approved later."""
+        """Say no to a study. The lead is told so, and the study can still be approved later.
+
+        Args:
+            number: From `studies()`.
+
+        Raises:
+            ConfideError: No pending study has that number.
+        """
         with self.ledger.transaction():
             self.ledger.decide(self._numbered(number, "pending").id, "refused")
 
     def revoke(self, number: int) -> None:
-        """Nothing more is answered. What was released stays charged, and the rest of its budget is free again."""
+        """Answer a study no more. What it released stays charged, and the rest of its budget is free again.
+
+        Args:
+            number: From `studies()`.
+
+        Raises:
+            ConfideError: No approved study has that number.
+        """
         with self.ledger.transaction():
             self.ledger.decide(self._numbered(number, "approved").id, "revoked")
         self._vault.drop_records(number)
@@ -137,10 +213,18 @@ class Steward(Party):
     def withdraw(
         self, patients: Iterable[str], *, undo: bool = False, future: bool = False
     ) -> dict[int, int | None]:
-        """Leave these patients out of every study from now on, or with `undo` include them again.
+        """Leave patients out of every study from now on.
 
-        Returns the rows taken out of each open study, or None for one that had to be revoked. An identifier that
-        matches nobody raises ConfideError once the others are done, unless it is for a `future` export.
+        Args:
+            patients: Identifiers from the patient column.
+            undo: Include them again in later approvals.
+            future: Accept an identifier that may be only in a future export.
+
+        Returns:
+            By open study, the rows that were taken out, or None if it had to be revoked.
+
+        Raises:
+            ConfideError: An identifier matches nobody. The others have been withdrawn by then.
         """
         if self._vault.policy().each_row_is_a_person:
             raise ConfideError(
@@ -153,8 +237,15 @@ class Steward(Party):
             return site_consent.renew(self._vault, named)
         return site_consent.withdraw(self.home, self._vault, named, future=future)
 
-    def log(self, *, out: str | Path | None = None) -> list[dict[str, Any]]:
-        """Every entry of the log. With `out`, also as a CSV file that is safe to open in a spreadsheet."""
+    def log(self, *, out: str | Path | None = None) -> list[LogEntry]:
+        """List the site's log, even if it is damaged.
+
+        Args:
+            out: A CSV file for it, which is safe to open in a spreadsheet.
+
+        Returns:
+            Every entry, the oldest first.
+        """
         # A damaged log is still listed. Verifying is what reports it.
         with suppress(Damaged):
             self._vault.policy()
@@ -164,7 +255,17 @@ class Steward(Party):
         return entries
 
     def verify(self, *, noted: str | None = None) -> str:
-        """The last entry's hash, if no entry was edited or removed. `noted` is one that this returned earlier."""
+        """Check that no entry of the log was edited or removed.
+
+        Args:
+            noted: A hash that this returned earlier.
+
+        Returns:
+            The last entry's hash.
+
+        Raises:
+            ConfideError: The ledger is damaged, rewritten or rolled back.
+        """
         self.ledger.verify()
         history = self._whole_ledger.history
         if noted is not None and noted.strip().lower() not in history.hashes[1:]:
@@ -175,12 +276,29 @@ class Steward(Party):
         return history.last.hash
 
     def backup(self, file: str | Path) -> None:
-        """Write the keys, settings, ledger and results to one file. It works while the site serves."""
+        """Write the keys, settings, ledger and results to one file. It works while the site serves.
+
+        Args:
+            file: A new file outside the home, or an earlier backup of this site.
+
+        Raises:
+            ConfideError: The ledger is damaged, or `file` is some other file.
+        """
         self.verify()
         write_backup(self.home, self.ledger, Path(file))
 
     def restore(self, file: str | Path) -> bool:
-        """Bring back a `backup`. Returns whether the ledger must now be reconciled, by `restored`."""
+        """Bring back a backup. Nothing in the home is deleted.
+
+        Args:
+            file: From `backup`.
+
+        Returns:
+            Whether the ledger must now be reconciled, by `restored`.
+
+        Raises:
+            ConfideError: The backup is damaged, or the home is another party's.
+        """
         self._close_ledger()
         restore_backup(self.home, Path(file))
         self.home = Home("site", self.home.path)
@@ -189,11 +307,19 @@ class Steward(Party):
     def restored(
         self, spent: Iterable[tuple[float, float]] = (), *, withdrawals_entered: bool = False
     ) -> list[int]:
-        """Reconcile a ledger that was damaged, lost or rolled back. Returns the open approvals, which it revokes.
+        """Reconcile a ledger that was damaged, lost or rolled back.
 
-        What was lost is taken from the latest receipt. `spent` has the (ε, δ) of each lost study that no receipt
-        covers. `withdrawals_entered` vouches for the withdrawals where a receipt cannot. The policy then
-        allows no exact study.
+        What was lost is taken from the latest receipt. The policy then allows no exact study.
+
+        Args:
+            spent: The (ε, δ) of each lost study that no receipt covers.
+            withdrawals_entered: Vouches that every withdrawal has been entered again, where a receipt cannot.
+
+        Returns:
+            The numbers of the approvals that were open, which it revokes.
+
+        Raises:
+            ConfideError: The ledger cannot show that it knows every withdrawal.
         """
         costs = [validated(Privacy, {"epsilon": float(e), "delta": d}, argument("spent")) for e, d in spent]
         if any(cost.exact for cost in costs):
@@ -244,7 +370,7 @@ class Steward(Party):
         from confide.parties.site import Site
 
         self._vault.policy()
-        self.ledger.note("roster", self.roster())
+        self.ledger.note("roster", dict(self.roster()))
         return Site(self.home.identity, self.home.roster(), self.ledger, self._vault, self.home.split_key)
 
     def _numbered(self, number: int, *states: str) -> Approval:
@@ -261,9 +387,7 @@ class Steward(Party):
             )
         return found[0]
 
-    def _proposal(self, study: "int | StudySource", sites: list[str] | None) -> Proposal:
-        from confide.api.studies import runnable
-
+    def _proposal(self, study: int | StudySource, sites: list[str] | None) -> Proposal:
         if not isinstance(study, int):
             checked = runnable(study)
             return Proposal.of(checked, chosen_sites(self.home.roster(), sites, checked))

@@ -5,25 +5,29 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
+from confide.analyses.pipeline import schedule_of
+from confide.api.returns import LogEntry, Proposed, SiteBudget, Standing
+from confide.api.studies import described
 from confide.kernel import accounting
 from confide.kernel.ledger import Approval, Ledger
 from confide.kernel.messages import Proposal, Refusal
 from confide.kernel.policy import Policy
 from confide.learning.predictions import write_csv
 from confide.parties.disk_vault import LAPSED, DiskVault
+from confide.parties.home import Home
 from confide.version import VERSION
 
 
-def budget(policy: Policy, studies: Iterable[accounting.Spending]) -> dict[str, float]:
+def budget(policy: Policy, studies: Iterable[accounting.Spending]) -> SiteBudget:
     used = policy.cap.used(studies)
     return {"cap": policy.epsilon, "delta": policy.delta, "used": used, "remaining": policy.epsilon - used}
 
 
-def standing(vault: DiskVault, approval: Approval) -> dict[str, Any]:
+def standing(vault: DiskVault, approval: Approval) -> Standing:
     proposal = approval.proposal
     study, privacy = proposal.study, proposal.study.privacy
     return {
@@ -41,12 +45,8 @@ def standing(vault: DiskVault, approval: Approval) -> dict[str, Any]:
     }
 
 
-def terms(vault: DiskVault, proposal: Proposal, approval: Approval | None, site: str) -> dict[str, Any]:
-    """All that a steward needs to decide. `obstacle` says why the policy would not allow it, if so."""
-    from confide.analyses.analysis import analysis_of
-    from confide.analyses.pipeline import privacy_figures, schedule_of
-
-    study, policy, obstacle = proposal.study, vault.policy(), None
+def terms(home: Home, vault: DiskVault, proposal: Proposal, approval: Approval | None) -> Proposed:
+    study, site, policy, obstacle = proposal.study, home.card.name, vault.policy(), None
     schedule, committed = schedule_of(study), vault.ledger.history.commitments()
     undecided = approval is None or approval.state in ("pending", "refused")
     charged = undecided and not study.privacy.exact and schedule.charges(site)
@@ -59,8 +59,8 @@ def terms(vault: DiskVault, proposal: Proposal, approval: Approval | None, site:
     except Refusal as refusal:
         obstacle = str(refusal)
     return {
-        "study": study.name,
-        "digest": study.digest,
+        "requester": home.roster().lead.name,
+        **described(study),
         "state": approval.state if approval else None,
         "sites": list(proposal.sites),
         "version": VERSION,
@@ -70,9 +70,6 @@ def terms(vault: DiskVault, proposal: Proposal, approval: Approval | None, site:
             proposal, sampled=any(p.sampled for p in schedule.phases.values())
         ),
         "document": study.document(),
-        "privacy": privacy_figures(schedule),
-        "releases": schedule.describe(),
-        "guarantee" if study.linked_sites else "who_learns_what": analysis_of(study).for_steward(study),
         "site": site,
         "budget_now": budget(policy, committed),
         "budget_after": budget(policy, with_it) if undecided else None,
@@ -80,7 +77,7 @@ def terms(vault: DiskVault, proposal: Proposal, approval: Approval | None, site:
     }
 
 
-def entries(ledger: Ledger) -> list[dict[str, Any]]:
+def entries(ledger: Ledger) -> list[LogEntry]:
     """The log's own columns, with who asked, for which study, and the entry in words."""
     rows, proposals = [], {}
     for entry in (each._asdict() for each in ledger.chain.unverified()):
@@ -93,10 +90,10 @@ def entries(ledger: Ledger) -> list[dict[str, Any]]:
             words |= proposals.get(entry["approval"], {})
             words["summary"] = _summary(entry["action"], details)
         rows.append({"number": entry["number"], "time": entry["time"], **words, **entry})
-    return rows
+    return cast(list[LogEntry], rows)
 
 
-def export(rows: list[dict[str, Any]], out: Path) -> None:
+def export(rows: list[LogEntry], out: Path) -> None:
     table = pl.DataFrame(rows, dict.fromkeys(rows[0], pl.String), strict=False)
     write_csv(table, out, holding="an exported log")
 

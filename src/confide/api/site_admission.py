@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from confide.analyses.analysis import analysis_of
 from confide.api import site_settings
+from confide.api.fetching import make_ready
+from confide.api.returns import Approved, Counts
 from confide.data.loaded import Loaded
 from confide.data.pretrained import frozen
 from confide.errors import ConfideError, ErrorCode, coded
@@ -33,8 +35,6 @@ class Admission:
     @coded(ErrorCode.DATA)
     def read(self, data: str | Path | None, mapping: str | Path | None) -> Records:
         """The site's usual data, unless other `data` is given."""
-        from confide.api.fetching import make_ready
-
         make_ready(self.study)
         usual = site_settings.read_data(self.home.path)
         own = Path(mapping) if mapping else None if data else usual.usual_mapping
@@ -60,12 +60,14 @@ class Admission:
         self._loaded = replace(self._loaded, records=kept)
         return kept, details
 
-    def summary(self) -> dict[str, Any]:
-        withdrawals = {
+    def summary(self, number: int) -> Approved:
+        counts = analysis_of(self.study).summarise(self.study, self.home.card.name, self._loaded)
+        return {
+            "number": number,
             "withdrawn_patients": len(self.ledger.withdrawn()),
             "withdrawn_rows": self._withdrawn_rows,
+            **cast(Counts, counts),
         }
-        return withdrawals | analysis_of(self.study).summarise(self.study, self.home.card.name, self._loaded)
 
     def _apart_from_earlier_cohorts(self, records: Records) -> tuple[Records, cohorts.Cohort]:
         history, key = self.ledger.history, self.home.split_key

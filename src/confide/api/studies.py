@@ -3,9 +3,11 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from confide.analyses.pipeline import schedule_of
+from confide.analyses.analysis import analysis_of
+from confide.analyses.pipeline import privacy_figures, schedule_of
+from confide.api.returns import Described
 from confide.errors import ConfideError, ErrorCode, coded
 from confide.study import Study, load_study, parse_study
 from confide.vocabulary import argument
@@ -49,3 +51,15 @@ def without_privacy(study: Study) -> Study:
     document = at_epsilon(study, float("inf")).document()
     document["privacy"]["min_group"] = 1
     return parse_study(document)
+
+
+def described(study: Study) -> Described:
+    """What `check` and a steward are both told of a study."""
+    schedule, paragraphs = schedule_of(study), analysis_of(study).for_steward(study)
+    found = {
+        "study": study.name,
+        "digest": study.digest,
+        "privacy": privacy_figures(schedule),
+        "releases": schedule.describe(),
+    }
+    return cast(Described, found | {"guarantee" if study.linked_sites else "who_learns_what": paragraphs})

@@ -3,9 +3,9 @@
 import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
 
 import confide
+from confide.api.returns import Audited
 
 
 def define(parser: ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def execute(arguments: Namespace) -> None:
         raise confide.RunError(findings["message"])
 
 
-def _show_phases(findings: dict[str, Any]) -> None:
+def _show_phases(findings: Audited) -> None:
     from confide.cli.display import console, show_table
 
     console.print(

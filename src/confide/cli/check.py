@@ -3,9 +3,9 @@
 import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
 
 import confide
+from confide.api.returns import Checked
 from confide.cli import given
 from confide.wording import escaped
 
@@ -31,11 +31,11 @@ def execute(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(findings, indent=1))
         return
-    from confide.cli.display import console, show_releases, show_vertical
+    from confide.cli.display import console, show_linked, show_releases
 
     console.print(f"{findings['study']} is a valid study (digest {findings['digest'][:16]}).")
     if "guarantee" in findings:
-        show_vertical(findings["guarantee"], findings["releases"])
+        show_linked(findings["guarantee"], findings["releases"])
     else:
         show_releases(findings["privacy"], findings["releases"])
     for paragraph in findings.get("who_learns_what", ()):
@@ -51,7 +51,7 @@ def execute(arguments: Namespace) -> None:
     console.print("Nothing left this computer, and nothing was spent.")
 
 
-def _show_data(findings: dict[str, Any]) -> None:
+def _show_data(findings: Checked) -> None:
     from confide.cli.display import console, show_table
 
     rows = findings["rows"]
@@ -59,7 +59,9 @@ def _show_data(findings: dict[str, Any]) -> None:
     column = findings["patient_column"]
     console.print(f"Patients are told apart by {escaped(column)}." if column else "Each row is one patient.")
     for name, counts in findings["outcomes"].items():
-        flat = {**counts.get("bands", {}), **{key: count for key, count in counts.items() if key != "bands"}}
+        flat: dict[str, int] = {}
+        for key, count in counts.items():
+            flat |= count if isinstance(count, dict) else {key: count}
         console.print(f"  {name}: " + ", ".join(f"{count:,} {key}" for key, count in flat.items()))
     show_table(
         ("Feature", "Missing rows", "Share"),

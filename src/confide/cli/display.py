@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from confide.api.returns import Cost, PlannedRelease
 from confide.federation.watcher import Watcher
 
 # Names from users' files are printed, so nothing is read as markup.
@@ -25,7 +26,7 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console.print(table)
 
 
-def show_releases(privacy: Mapping[str, Any], releases: Iterable[Mapping[str, Any]]) -> None:
+def show_releases(privacy: Cost, releases: Iterable[PlannedRelease]) -> None:
     if privacy["exact"]:
         console.print(
             "It is an exact study: its totals carry no noise, so it trusts the lead. A lead that departs from "
@@ -47,7 +48,7 @@ def show_releases(privacy: Mapping[str, Any], releases: Iterable[Mapping[str, An
     )
 
 
-def show_vertical(guarantee: Iterable[str], releases: Iterable[Mapping[str, Any]]) -> None:
+def show_linked(guarantee: Iterable[str], releases: Iterable[PlannedRelease]) -> None:
     for paragraph in guarantee:
         console.print(f"\n{paragraph}")
     show_table(

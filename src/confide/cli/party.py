@@ -5,10 +5,14 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import confide
+from confide.api.returns import Members
 from confide.wording import escaped
+
+if TYPE_CHECKING:
+    from confide.api.party import Party
 
 Action = Callable[[Any, Namespace], None]
 
@@ -62,7 +66,7 @@ def show_card(card: Path, role: str) -> None:
     print(f"When the roster comes back, run `confide {role} join ROSTER`.")
 
 
-def show_roster(roster: dict[str, Any]) -> None:
+def show_roster(roster: Members) -> None:
     print(
         escaped(
             f"Hub:   {roster['hub']}\nLead:  {roster['lead']}\nSites: {', '.join(roster['sites'])}", keep="\n"
@@ -86,6 +90,6 @@ class _PlainFormatter(logging.Formatter):
         return escaped(super().format(record), keep="\n").replace("\n", "\n    ")
 
 
-def _join(party: Any, arguments: Namespace) -> None:
+def _join(party: "Party", arguments: Namespace) -> None:
     given = arguments.roster
     show_roster(party.join(given, fingerprint=arguments.fingerprint) if given else party.roster())

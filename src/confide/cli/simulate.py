@@ -29,7 +29,9 @@ def add_simulation(parser: ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the result folder")
     division = parser.add_mutually_exclusive_group()
     division.add_argument("--site-column", metavar="NAME", help="split one DATA into sites by this column")
-    division.add_argument("--sites", type=int, metavar="N", help="split one DATA into N sites at random")
+    division.add_argument(
+        "--sites", type=int, dest="n_sites", metavar="N", help="split one DATA into N sites at random"
+    )
     parser.add_argument("--skew", metavar="KIND", help="make the N sites differ in labels, sizes or features")
     parser.add_argument("--skew-strength", type=float, metavar="S", help="from 0 to 1 (default 0.5)")
     for option, form, meaning in (
@@ -63,22 +65,9 @@ def run_simulation(verb: Callable[..., Any], arguments: Namespace, **options: An
     from confide.cli.display import LiveProgress
     from confide.cli.summary import show_result
 
+    options |= given(arguments, "out", "site_column", "n_sites", "skew", "skew_strength", "synthetic")
+    options |= given(arguments, "prevalence", "epsilon", "seed")
+    options |= {"slow": dict(arguments.slow), "drop": dict(arguments.drop)}
     with LiveProgress() as watcher:
-        result = verb(
-            arguments.study,
-            arguments.data or None,
-            out=arguments.out,
-            site_column=arguments.site_column,
-            n_sites=arguments.sites,
-            skew=arguments.skew,
-            skew_strength=arguments.skew_strength,
-            slow=dict(arguments.slow),
-            drop=dict(arguments.drop),
-            synthetic=arguments.synthetic,
-            **given(arguments, "prevalence"),
-            epsilon=arguments.epsilon,
-            seed=arguments.seed,
-            watcher=watcher,
-            **options,
-        )
+        result = verb(arguments.study, arguments.data or None, watcher=watcher, **options)
     show_result(result, arguments.out)

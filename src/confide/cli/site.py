@@ -4,23 +4,13 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from confide.api.returns import SiteRules
 from confide.cli import party
 from confide.errors import ConfideError
 from confide.wording import escaped
 
 if TYPE_CHECKING:
     from confide.api.site import Steward
-
-_RULES = (
-    "patient",
-    "each_row_is_a_person",
-    "epsilon",
-    "delta",
-    "min_sites",
-    "colluding_sites",
-    "exact_studies",
-    "vertical_studies",
-)
 
 
 def define(parser: ArgumentParser) -> None:
@@ -120,7 +110,7 @@ def _add_rules(parser: ArgumentParser, *, required: bool) -> None:
 
 
 def _rules(arguments: Namespace) -> dict[str, Any]:
-    return {key: value for key, value in vars(arguments).items() if key in _RULES}
+    return {key: value for key, value in vars(arguments).items() if key in SiteRules.__annotations__}
 
 
 def _init(site: "Steward", arguments: Namespace) -> None:

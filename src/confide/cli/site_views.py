@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
+from confide.api.returns import Approved, LogEntry, Proposed, SiteBudget, SiteRules, Standing
 from confide.api.site_settings import POLICY_IN_WORDS
-from confide.cli.display import console, show_releases, show_table, show_vertical
+from confide.cli.display import console, show_linked, show_releases, show_table
 from confide.parties.disk_vault import LAPSED
 from confide.wording import escaped
 
@@ -15,7 +16,7 @@ from confide.wording import escaped
 _TOLD_IN_WORDS = ("name", "outcomes", "features", "privacy", "vertical")
 
 
-def show_studies(studies: list[dict[str, Any]]) -> None:
+def show_studies(studies: list[Standing]) -> None:
     if not studies:
         _say("No study is waiting or approved. `--all` lists those that have ended.")
         return
@@ -46,14 +47,14 @@ def show_studies(studies: list[dict[str, Any]]) -> None:
         )
 
 
-def show_budget(budget: dict[str, float], opening: str = "All studies together have used") -> None:
+def show_budget(budget: SiteBudget, opening: str = "All studies together have used") -> None:
     _say(
         f"{opening} ε = {budget['used']:.2f} of the cap of {budget['cap']:g} (δ = {budget['delta']:g}), "
         f"leaving {max(0, budget['remaining']):.2f}."
     )
 
 
-def show_terms(terms: dict[str, Any]) -> None:
+def show_terms(terms: Proposed) -> None:
     document, privacy = terms["document"], terms["privacy"]
     _say(
         f"Study `{terms['study']}` (digest {terms['digest'][:16]}) is {terms['state'] or 'not proposed yet'}."
@@ -77,7 +78,7 @@ def show_terms(terms: dict[str, Any]) -> None:
             f"It uses the pretrained model {model['name']}, at revision {model['revision']}. Approving downloads "
             "it from the model hub, unless it is here or CONFIDE_MODELS names your own folder."
         )
-    (_show_vertical if "guarantee" in terms else _show_sums)(terms)
+    (_show_linked if "guarantee" in terms else _show_sums)(terms)
     show_budget(terms["budget_now"])
     if privacy["exact"]:
         _say("An exact study is outside that cap: nothing bounds what its totals show.")
@@ -88,18 +89,18 @@ def show_terms(terms: dict[str, Any]) -> None:
         _say(f"It cannot be approved: {terms['obstacle']}. See `confide site policy`.")
 
 
-def _show_vertical(terms: dict[str, Any]) -> None:
+def _show_linked(terms: Proposed) -> None:
     parties, site = terms["document"]["vertical"], terms["site"]
     _say(f"[vertical] {_pairs(parties)}")
     holds = "holds the outcome and" if site == parties["outcome_site"] else "holds no outcome, and"
     _say(
         f"This site, {site}, {holds} reads only these features: {', '.join(parties['sites'].get(site, ())) or 'none'}."
     )
-    show_vertical(terms["guarantee"], terms["releases"])
+    show_linked(terms["guarantee"], terms["releases"])
     _say("The lead and every site receive the report. The cap counts only the outcomes that a site releases.")
 
 
-def _show_sums(terms: dict[str, Any]) -> None:
+def _show_sums(terms: Proposed) -> None:
     privacy = terms["privacy"]
     show_releases(privacy, terms["releases"])
     _say(
@@ -124,7 +125,7 @@ def _show_sums(terms: dict[str, Any]) -> None:
         _say(paragraph)
 
 
-def show_approval(found: dict[str, Any]) -> None:
+def show_approval(found: Approved) -> None:
     _say(
         f"Approved as study {found['number']}, for one run on {found['rows']:,} rows of {found['patients']:,} patients."
     )
@@ -138,12 +139,15 @@ def show_approval(found: dict[str, Any]) -> None:
         _say(f"Note: {note}")
 
 
-def show_policy(policy: dict[str, Any]) -> None:
-    shown = [key for key in POLICY_IN_WORDS if policy[key] is not None and policy[key] is not False]
-    _table(("Rule", "Value", "Meaning"), [(key, _value(policy[key]), POLICY_IN_WORDS[key]) for key in shown])
+def show_policy(policy: SiteRules) -> None:
+    shown = {key: value for key, value in policy.items() if value is not None and value is not False}
+    _table(
+        ("Rule", "Value", "Meaning"),
+        [(key, _value(shown[key]), words) for key, words in POLICY_IN_WORDS.items() if key in shown],
+    )
 
 
-def show_log(entries: list[dict[str, Any]]) -> None:
+def show_log(entries: list[LogEntry]) -> None:
     """A study's releases in a row are folded into one line. The export has each."""
     rows = []
     for _, group in groupby(

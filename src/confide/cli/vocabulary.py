@@ -15,7 +15,8 @@ class CommandLine(Vocabulary):
     command: str
 
     def argument(self, name: str, value: str) -> str:
-        if name == "sites" and self.command in ("simulate", "compare"):
+        # A real consortium's sites are names, and a simulation's are records.
+        if name == "sites" and self.command not in ("run", "site"):
             return "DATA"
         return f"--{_FLAGS.get(name, name).replace('_', '-')} {value}".strip()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from confide.analyses.result import Result
 from confide.federation.watcher import Watcher
@@ -12,11 +13,13 @@ from confide.kernel.policy import Policy
 from confide.kernel.randomness import Randomness
 from confide.kernel.sealing.identity import Identity, Roster
 from confide.kernel.sealing.streams import derive
-from confide.learning.personal import Personal
 from confide.parties.hub import Hub
 from confide.parties.lead import Lead
 from confide.parties.site import Site
 from confide.study import Study
+
+if TYPE_CHECKING:
+    from confide.learning.personal import Personal
 
 
 class _Uncapped(Policy):
@@ -45,7 +48,7 @@ class MemoryVault:
     def drop_records(self, approval: int) -> None:
         self.fixed.pop(approval, None)
 
-    def keep_result(self, approval: int, result: Result, personal: Personal | None) -> None:
+    def keep_result(self, approval: int, result: Result, personal: "Personal | None") -> None:
         self.results[approval] = replace(result, own=personal)
 
     def keep(self, name: str, content: bytes) -> None:
@@ -59,7 +62,8 @@ class Consortium:
     """Sites whose stewards allow `study`, a hub and a lead. All that is not a key follows from `secret`.
 
     `slow` says how many times as long a site takes over an answer. That time is only counted, never waited for,
-    so a seed repeats. `drop` says after how many of its training releases a site is gone.
+    so a seed repeats. `drop` says after how many of its training releases a site is gone. `files` holds what
+    each site keeps in its home.
     """
 
     worth_waiting = False
@@ -72,8 +76,10 @@ class Consortium:
         *,
         slow: Mapping[str, float] | None = None,
         drop: Mapping[str, int] | None = None,
+        files: Mapping[str, dict[str, bytes]] | None = None,
     ) -> None:
         self._slow, self._drop = slow or {}, drop or {}
+        self.files = files or {name: {} for name in names}
         self._clock = 0.0
         self._due: dict[str, float] = {}
         identities = [Identity(name, "site") for name in names]
@@ -97,7 +103,7 @@ class Consortium:
                 identity,
                 self.roster,
                 Ledger.new(identity.secret),
-                MemoryVault(policy),
+                MemoryVault(policy, files=self.files[identity.name]),
                 self.split_key,
                 Randomness(derive(secret, b"noise %d" % index)),
             )

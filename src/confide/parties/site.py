@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cryptography.exceptions import InvalidTag
 
@@ -36,12 +36,13 @@ from confide.kernel.sealing.ckks import Blocks
 from confide.kernel.sealing.identity import Identity, Roster
 from confide.kernel.sealing.streams import digest
 from confide.kernel.storage import Damaged
-from confide.learning.personal import Personal
-from confide.learning.personalising import personalise
 from confide.parties.vault import SiteVault
 from confide.study import Study
 from confide.version import VERSION
 from confide.wording import escaped
+
+if TYPE_CHECKING:
+    from confide.learning.personal import Personal
 
 MAX_PENDING = 100
 # The receipt that the lead keeps has room for this many of the latest withdrawals.
@@ -281,9 +282,11 @@ class Site:
             self.close(gate.approval, "abandoned")
         self._gate = None
 
-    def _personalise(self, gate: Gate, result: Result) -> Personal | None:
+    def _personalise(self, gate: Gate, result: Result) -> "Personal | None":
         """The reply is the same whatever happens here, since a failure could depend on the records."""
         try:
+            from confide.learning.personalising import personalise
+
             random = self.random.fork() if self.random else Randomness()
             return personalise(self.identity.name, result.model, gate.parts(), random)
         except Exception:

@@ -1,11 +1,13 @@
 """What a site keeps besides its ledger."""
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from confide.analyses.result import Result
 from confide.kernel.patients.records import Records
 from confide.kernel.vault import Vault
-from confide.learning.personal import Personal
+
+if TYPE_CHECKING:
+    from confide.learning.personal import Personal
 
 
 class SiteVault(Vault, Protocol):
@@ -13,4 +15,4 @@ class SiteVault(Vault, Protocol):
 
     def drop_records(self, approval: int) -> None: ...
 
-    def keep_result(self, approval: int, result: Result, personal: Personal | None) -> None: ...
+    def keep_result(self, approval: int, result: Result, personal: "Personal | None") -> None: ...

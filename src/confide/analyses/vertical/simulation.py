@@ -1,6 +1,6 @@
 """A vertical study in one process."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,33 +11,38 @@ from confide.analyses.vertical import model
 from confide.analyses.vertical.columns import as_seen_by, columns_of, load_own, rows_by_person
 from confide.analyses.vertical.settings import Vertical
 from confide.analyses.vertical.steps import PART_FILE
-from confide.api.sites import Sites, named_sources
+from confide.data.sources import Source
 from confide.errors import ConfideError, ErrorCode, coded, nearest
 from confide.federation.watcher import Watcher
 from confide.files import slug, write_whole
 from confide.kernel.patients.parts import PARTS, part_of_rows
 from confide.kernel.patients.records import Records
 from confide.learning.metrics.ranking import auc
-from confide.network.local import Consortium, MemoryVault
 from confide.study import Study
 from confide.values import Matrix, Vector
 from confide.vocabulary import argument
 
+# What each site keeps in its home, by the site's name and the file's.
+Files = Mapping[str, dict[str, bytes]]
+Simulator = Callable[[Mapping[str, Records], Files], tuple[Result, bytes]]
 
-def records_by_site(study: Study, sites: "Sites | Records", watcher: Watcher) -> dict[str, Records]:
+
+def _records_by_site(
+    study: Study, sites: Mapping[str, Source] | Records, watcher: Watcher
+) -> dict[str, Records]:
     """From a source named after each site, or from one source or set of records that has every column."""
+    names = study.settings(Vertical).sites
     if isinstance(sites, Records):
-        return {site: columns_of(study, site, sites) for site in study.settings(Vertical).sites}
-    given = {name.casefold(): source for name, source in named_sources(sites).items()}
+        return {site: columns_of(study, site, sites) for site in names}
+    given = {name.casefold(): source for name, source in sites.items()}
     if len(given) == 1:
-        given = dict.fromkeys(map(str.casefold, study.settings(Vertical).sites), *given.values())
-    for name in given.keys() - set(map(str.casefold, study.settings(Vertical).sites)):
+        given = dict.fromkeys(map(str.casefold, names), *given.values())
+    for name in given.keys() - set(map(str.casefold, names)):
         raise ConfideError(
-            f"`{study.name}` has no site `{name}`. Name each source after its site. "
-            f"{nearest(name, study.settings(Vertical).sites)}"
+            f"`{study.name}` has no site `{name}`. Name each source after its site. {nearest(name, names)}"
         )
     records = {}
-    for site in study.settings(Vertical).sites:
+    for site in names:
         if site.casefold() not in given:
             raise ConfideError(f"No source is named after the site `{site}`. Give one for each site.")
         with coded(ErrorCode.DATA):
@@ -48,19 +53,18 @@ def records_by_site(study: Study, sites: "Sites | Records", watcher: Watcher) ->
     return records
 
 
-def simulate_vertical(
+def simulate(
     study: Study,
-    records: Mapping[str, Records],
-    secret: bytes,
+    sites: Mapping[str, Source] | Records,
+    run: Simulator,
     watcher: Watcher,
     *,
     out: str | Path | None,
     trained: str | Path | Result | None,
     compare: bool,
-    simulation: Mapping[str, bool],
 ) -> Result:
     """What each site would keep in its home is written under `out`, and read from `trained` to predict."""
-    name = study.settings(Vertical).model
+    name, records = study.settings(Vertical).model, _records_by_site(study, sites, watcher)
     if bool(name) != (trained is not None) or isinstance(trained, Result) or (name and out is None):
         raise ConfideError(
             f'With task = "vertical_predict", give {argument("model")} with the folder of the simulation that '
@@ -71,8 +75,7 @@ def simulate_vertical(
             f"{argument('out')}: {out} holds the report of the training. Choose another folder."
         )
     _check_overlap(study, records)
-    consortium = Consortium(study, list(records), secret)
-    files = {site: _files(consortium, site) for site in records}
+    files: Files = {site: {} for site in records}
     for site in records if trained else ():
         path = _folder(str(trained), study, site) / f"{name}.{PART_FILE}"
         if not path.is_file():
@@ -80,12 +83,10 @@ def simulate_vertical(
                 f"{path}: no such file. Check {argument('model')}, and vertical.model against its report."
             )
         files[site][path.name] = path.read_bytes()
-    consortium.approve(records)
-    result = consortium.run(watcher)
-    result.metrics["simulation"] = dict(simulation)
+    result, split_key = run(records, files)
     if compare:
-        parts = saved_parts(consortium, result.metrics["model"])
-        result.metrics["comparison"] = _comparison(study, records, parts, consortium.split_key)
+        parts = saved_parts(files, result.metrics["model"])
+        result.metrics["comparison"] = _comparison(study, records, parts, split_key)
     if out is not None:
         result.save(out)
         for site, kept in files.items():
@@ -94,9 +95,10 @@ def simulate_vertical(
     return result
 
 
-def saved_parts(consortium: Consortium, name: str) -> dict[str, model.ModelPart]:
-    stored = {site: _files(consortium, site)[f"{name}.{PART_FILE}"] for site in consortium.sites}
-    return {site: model.ModelPart.model_validate_json(part) for site, part in stored.items()}
+def saved_parts(files: Files, name: str) -> dict[str, model.ModelPart]:
+    return {
+        site: model.ModelPart.model_validate_json(kept[f"{name}.{PART_FILE}"]) for site, kept in files.items()
+    }
 
 
 def joint_logits(
@@ -115,22 +117,14 @@ def joint_logits(
     return parts[parties.outcome_site].logits(columns(parties.outcome_site, scores))
 
 
-def _files(consortium: Consortium, site: str) -> dict[str, bytes]:
-    vault = consortium.sites[site].vault
-    assert isinstance(vault, MemoryVault)
-    return vault.files
-
-
 def _folder(result: str | Path, study: Study, site: str) -> Path:
     return Path(result, "vertical", f"{sorted(study.settings(Vertical).sites).index(site) + 1}-{slug(site)}")
 
 
 def _matched(study: Study, records: Mapping[str, Records]) -> dict[str, Records]:
     """The people whom the study would match, in one order at every site."""
-    rows, holder = (
-        {site: rows_by_person(own) for site, own in records.items()},
-        study.settings(Vertical).outcome_site,
-    )
+    holder = study.settings(Vertical).outcome_site
+    rows = {site: rows_by_person(own) for site, own in records.items()}
     names = [name for name in rows[holder] if all(name in own for own in rows.values())]
     return {
         site: own.take(np.array([rows[site][name] for name in names], np.intp))

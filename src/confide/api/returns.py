@@ -1,0 +1,194 @@
+"""What the API returns. These are plain dictionaries, whose keys a type checker knows."""
+
+from pathlib import Path
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+# JSON has no infinity, so an exact study's ε is a word.
+Epsilon = float | Literal["inf"]
+# The tables of a study file, whose keys depend on the study.
+StudyDocument = dict[str, Any]
+
+
+class Cost(TypedDict):
+    """What a study costs each patient. Only an exact study has `min_group`."""
+
+    epsilon: Epsilon
+    delta: float
+    epsilon_spent: Epsilon
+    exact: bool
+    colluding_sites: int
+    min_group: NotRequired[int]
+
+
+_Route = TypedDict("_Route", {"from": list[str], "to": list[str]}, total=False)
+
+
+class PlannedRelease(_Route):
+    """What leaves a site in one phase. Between linked sites, it has `from` and `to` in place of the last four keys."""
+
+    phase: str
+    what: str
+    patients: NotRequired[str]
+    times: NotRequired[int]
+    share: NotRequired[float]
+    alone: NotRequired[bool]
+
+
+class Described(TypedDict):
+    """A study, its cost and its releases. Its paragraphs for stewards are under `guarantee` if it links sites."""
+
+    study: str
+    digest: str
+    privacy: Cost
+    releases: list[PlannedRelease]
+    who_learns_what: NotRequired[list[str]]
+    guarantee: NotRequired[list[str]]
+
+
+class Counts(TypedDict, total=False):
+    """One site's records. Outcomes and features count rows. The keys are there together, once records were read."""
+
+    rows: int
+    patients: int
+    patient_column: str | None
+    outcomes: dict[str, dict[str, int | dict[str, int]]]
+    features: dict[str, dict[Literal["observed", "missing"], int]]
+    notes: list[str]
+
+
+class Forecast(TypedDict):
+    """Whether a cohort of this size can bear the budget, judged on synthetic records."""
+
+    synthetic: bool
+    patients: int
+    sites: int
+    prevalence: float
+    auc: float
+    auc_without_privacy: float
+    verdict: Literal["enough", "marginal", "too few"]
+
+
+class Checked(Described, Counts):
+    """What `check` found."""
+
+    forecast: NotRequired[Forecast]
+
+
+class AuditedPhase(TypedDict):
+    """`planned` and `measured` are shares of a patient's budget. `not_audited` says why a phase has no figures."""
+
+    phase: str
+    patients: str
+    planned: float
+    releases: int | None
+    measured: float | None
+    epsilon: float | None
+    not_audited: str | None
+
+
+class Audited(TypedDict):
+    """`lower_bound` is the ε that the attack shows at `confidence`, and `parts` has it for each part's patients.
+
+    `at_fault` names the phases that took it past the claim, the worst first.
+    """
+
+    study: str
+    verdict: Literal["passed", "failed", "incomplete", "no claim"]
+    message: str
+    epsilon: Epsilon
+    delta: float
+    confidence: float
+    lower_bound: float | None
+    parts: dict[str, float]
+    phases: list[AuditedPhase]
+    at_fault: list[str]
+
+
+class Members(TypedDict):
+    """A roster: its fingerprint for the phone, the hub's address, and the names of the lead and the sites."""
+
+    fingerprint: str
+    hub: str
+    lead: str
+    sites: list[str]
+
+
+class SiteRules(TypedDict):
+    """A site's policy, as in its policy.toml."""
+
+    format: int
+    patient: str | None
+    each_row_is_a_person: bool
+    epsilon: float
+    delta: float
+    min_sites: int
+    colluding_sites: int
+    exact_studies: list[str]
+    vertical_studies: list[str]
+
+
+class SiteBudget(TypedDict):
+    """The cap on ε at `delta`, and how much of it all studies together have spent or been promised."""
+
+    cap: float
+    delta: float
+    used: float
+    remaining: float
+
+
+class Standing(TypedDict):
+    """Where a study stands at a site. `result` is its folder, once it has finished."""
+
+    number: int
+    study: str
+    digest: str
+    state: str
+    sites: list[str]
+    epsilon: float
+    delta: float
+    releases: int
+    epsilon_spent: float
+    last_active: str
+    result: Path | None
+
+
+class Proposed(Described):
+    """All that a steward needs to decide. `obstacle` says why the policy would not allow it, if so."""
+
+    requester: str
+    state: str | None
+    site: str
+    sites: list[str]
+    fewest_sites: int
+    version: str
+    lead_version: str | None
+    pretrained: list[dict[Literal["name", "revision"], str]]
+    document: StudyDocument
+    budget_now: SiteBudget
+    budget_after: SiteBudget | None
+    obstacle: str | None
+
+
+class Approved(Counts):
+    """The study's number at the site, and the records that were fixed for it."""
+
+    number: int
+    withdrawn_patients: int
+    withdrawn_rows: int
+
+
+class LogEntry(TypedDict):
+    """`approval` is the study's number, `details` is JSON, and `summary` has the details in words."""
+
+    number: int
+    time: str
+    requester: str
+    study: str
+    summary: str
+    action: str
+    approval: int | None
+    phase: str | None
+    details: str
+    hash: str
