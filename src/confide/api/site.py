@@ -270,7 +270,8 @@ class Steward(Party):
         history = self._whole_ledger.history
         if noted is not None and noted.strip().lower() not in history.hashes[1:]:
             raise ConfideError(
-                f"{self.home.path / LEDGER_FILE}: no entry has that hash, so the log was rewritten or is older. {MEND}",
+                f"{self.home.path / LEDGER_FILE}: no entry has that hash, so the log was rewritten or is older. "
+                f"{MEND}",
                 ErrorCode.LEDGER,
             )
         return history.last.hash
