@@ -98,8 +98,8 @@ def test_a_site_given_twice_is_refused(tmp_path):
 
 def test_dealing_into_sites_keeps_a_patients_rows_together():
     study = cohorts.study(privacy=cohorts.EXACT, training={"rounds": 1})
-    counts = confide.simulate(study, cohorts.cohort(100, visits=4), n_sites=5).metrics["participants"]
-    assert sum(part["patients"] for part in counts.values()) == 100
+    counts = confide.simulate(study, cohorts.cohort(400, visits=4), n_sites=5).metrics["participants"]
+    assert sum(part["patients"] for part in counts.values()) == 400
 
 
 def test_a_rehearsal_needs_no_data_and_says_that_it_is_synthetic():

@@ -30,7 +30,7 @@ def test_the_lead_waits_for_the_stewards_and_says_so(consortium, study):
 
 def test_a_second_serve_on_one_home_is_refused(consortium):
     for party in (consortium.hub, consortium.stewards["ash"]):
-        with pytest.raises(ConfideError, match="serve` is using it"):
+        with pytest.raises(ConfideError, match=r"serve\(\)` is using it"):
             party.serve()
 
 

@@ -80,7 +80,7 @@ def test_mistakes_in_setting_up_name_their_mend(world, steward, tmp_path):
             "is not a roster",
         ),
         (lambda f: confide.site(f / "hub").studies(), "belongs to a hub"),
-        (lambda f: confide.site(f / "new").studies(), "confide site init"),
+        (lambda f: confide.site(f / "new").studies(), r"confide.site\(\).init"),
         (lambda f: confide.site(f / "new").init("n", data=f / "ash.csv"), "each_row_is_a_person"),
         (lambda f: confide.site(f / "new").init("n", data=f / "typo", patient="id"), "no such file"),
         (lambda f: confide.hub(f / "new").init("hub:port"), "HOST:PORT"),

@@ -7,7 +7,8 @@ from parties.world import HandWritten, Killed
 
 from confide.analyses.pipeline import schedule_of
 from confide.errors import RunError
-from confide.kernel import gate, greeting, messages
+from confide.kernel import messages
+from confide.kernel.gate import Gate
 from confide.kernel.messages import Harvest
 from confide.kernel.query import Query
 from confide.kernel.schedule import Schedule
@@ -19,6 +20,10 @@ from confide.version import VERSION
 def other_schedule(study):
     phases = schedule_of(study).phases
     return Schedule(study, phases | {"census": replace(phases["census"], share=1.1 * phases["census"].share)})
+
+
+def gate_with_other_schedule(*given):
+    return Gate(*(other_schedule(each.study) if isinstance(each, Schedule) else each for each in given))
 
 
 def with_patch(world, monkeypatch, *patches):
@@ -39,7 +44,10 @@ site_noise = Query.site_noise
 
 @pytest.mark.parametrize(
     "patch",
-    [(gate, "schedule_of", other_schedule), (Query, "site_noise", lambda *given: 0.99 * site_noise(*given))],
+    [
+        (site_module, "Gate", gate_with_other_schedule),
+        (Query, "site_noise", lambda *given: 0.99 * site_noise(*given)),
+    ],
     ids=["another schedule", "less noise"],
 )
 def test_a_site_that_works_out_other_noise_fails_the_check(world, monkeypatch, patch):
@@ -51,18 +59,18 @@ def test_a_site_that_works_out_other_noise_fails_the_check(world, monkeypatch, p
 def test_a_site_that_approved_another_schedule_is_named_before_anything_is_spent(world, monkeypatch):
     study = world.study()
     with monkeypatch.context() as patch:
-        patch.setattr(greeting, "schedule_of", other_schedule)
+        patch.setattr(site_module, "schedule_of", other_schedule)
         world.ash.approve(study)
     for name in ("birch", "cedar"):
         world.stewards[name].approve(study)
-    with_patch(world, monkeypatch, (greeting, "schedule_of", other_schedule))
+    with_patch(world, monkeypatch, (site_module, "schedule_of", other_schedule))
     with pytest.raises(RunError, match="ash works out other releases or other noise"):
         world.run(study)
     assert not world.releases("birch")
 
 
 def test_an_approval_lapses_when_the_site_derives_another_schedule(world, monkeypatch):
-    with_patch(world, monkeypatch, (greeting, "schedule_of", other_schedule))
+    with_patch(world, monkeypatch, (site_module, "schedule_of", other_schedule))
     with pytest.raises(RunError, match="ash did not answer: its approval lapsed"):
         world.run(world.approved())
     assert world.ash.studies()[0]["state"] == "lapsed" and world.ash.budget()["used"] == 0
