@@ -19,7 +19,6 @@ from confide.kernel.messages import Note, Reply
 from confide.kernel.patients.parts import split
 from confide.kernel.randomness import Randomness
 from confide.learning import personalising
-from confide.parties import site as site_module
 
 PERSONAL = {"rounds": 5, "personal": "last"}
 
@@ -116,7 +115,7 @@ def test_real_sites_train_on_their_logs_and_keep_no_copy_afterwards(world, tmp_p
 
 
 def test_the_lead_cannot_tell_that_fitting_failed(world, monkeypatch):
-    monkeypatch.setattr(site_module, "personalise", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("confide.learning.personalising.personalise", lambda *arguments: 1 / 0)
     world.run(world.approved(training=PERSONAL))
     assert Note.from_bytes(Reply.from_bytes(world.replies["ash"]).note.body).code == "ok"
     assert confide.load(world.ash.studies()[-1]["result"]).own is None
