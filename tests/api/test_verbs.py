@@ -80,8 +80,8 @@ def test_bands_and_scores_are_predicted_in_their_own_terms():
         ({"preprocessing": {"pca": 8}}, {}, "7 columns"),
         ({"privacy": cohorts.EXACT}, {}, "needs 3 sites"),
         ({"outcomes": {"ill": {"column": "ill", "cutoff": 2}}}, {}, "the same in every row"),
-        ({}, {"epsilon": -1}, "--epsilon"),
-        ({}, {"n_sites": 2}, "one DATA"),
+        ({}, {"epsilon": -1}, "^`epsilon`"),
+        ({}, {"n_sites": 2}, "only one with either"),
     ],
 )
 def test_a_mistake_is_named_before_any_site_is_asked(settings, options, message, monkeypatch):
@@ -98,8 +98,8 @@ def test_a_site_given_twice_is_refused(tmp_path):
 
 def test_dealing_into_sites_keeps_a_patients_rows_together():
     study = cohorts.study(privacy=cohorts.EXACT, training={"rounds": 1})
-    counts = confide.simulate(study, cohorts.cohort(100, visits=4), n_sites=5).metrics["participants"]
-    assert sum(part["patients"] for part in counts.values()) == 100
+    counts = confide.simulate(study, cohorts.cohort(400, visits=4), n_sites=5).metrics["participants"]
+    assert sum(part["patients"] for part in counts.values()) == 400
 
 
 def test_a_rehearsal_needs_no_data_and_says_that_it_is_synthetic():

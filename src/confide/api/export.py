@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from confide.analyses.result import Result
-from confide.errors import ConfideError, RunError
+from confide.api.prediction import load
+from confide.errors import ConfideError, ErrorCode, RunError
 from confide.export import files
 from confide.export.agreement import Agreement, agreement
 from confide.export.card import fidelity_of, model_card
@@ -27,13 +28,25 @@ class Exported:
 
 
 def export(folder: str | Path | Result, out: str | Path, *, int8: bool = False) -> Exported:
-    """Write the model, with its preprocessing inside, to `out`, and its card beside that.
+    """Write a model as ONNX, with its preprocessing inside, and its model card.
 
-    The file is first run against `predict` on synthetic rows. `int8` rounds the weights to 8 bits.
+    The file is first run against `predict` on synthetic rows.
+
+    Args:
+        folder: A result, or its folder.
+        out: The ONNX file. The card goes next to it.
+        int8: Round the weights to 8 bits.
+
+    Returns:
+        The two paths, how closely the file agrees with `predict`, and any warnings.
+
+    Raises:
+        ConfideError: The result holds no model that ONNX can express.
+        RunError: The file would not match the saved model.
     """
     out = Path(out)
     files.check_writable(out)
-    result = folder if isinstance(folder, Result) else Result.load(folder)
+    result = folder if isinstance(folder, Result) else load(folder)
     study, predictor = result.study, result.model
     module = predictor.module(study)
     network, arrays = network_of(module, predictor.transform.width), module.array_shapes
@@ -54,7 +67,8 @@ def export(folder: str | Path | Result, out: str | Path, *, int8: bool = False) 
         )
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise ConfideError(
-            f"the metrics of `{study.name}` are damaged, so there is no model card. Restore metrics.json."
+            f"the metrics of `{study.name}` are damaged, so there is no model card. Restore metrics.json.",
+            ErrorCode.RESULT,
         ) from error
     facts = {
         "study": study.name,

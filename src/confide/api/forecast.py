@@ -1,10 +1,11 @@
 """Whether a cohort of a given size can bear a study's budget, judged on synthetic records."""
 
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from confide.analyses.direct import fit_directly
+from confide.api.returns import Forecast
 from confide.api.studies import without_privacy
 from confide.data.synthetic import synthetic_records
 from confide.errors import ConfideError
@@ -13,6 +14,7 @@ from confide.kernel.sealing.streams import digest
 from confide.learning.metrics.ranking import auc
 from confide.study import Study
 from confide.study.settings import MAX_SITES
+from confide.vocabulary import argument
 
 _REPEATS = 5
 # More patients only help, so a larger cohort is forecast by one of this size.
@@ -20,16 +22,19 @@ _MOST_PATIENTS = 100_000
 _SCORED_PATIENTS = 5000
 
 
-def forecast(study: Study, patients: int, sites: int, prevalence: float) -> dict[str, Any]:
+def forecast(study: Study, patients: int, sites: int, prevalence: float) -> Forecast:
     """How well the first outcome is ranked with and without privacy, as means over a few rehearsals.
 
     A score is ranked by whether it lies above its median.
     """
     if not 1 <= sites <= min(patients, MAX_SITES):
-        raise ConfideError(f"--sites: give a number from 1 to {MAX_SITES}, and no more than the patients.")
+        raise ConfideError(
+            f"{argument('n_sites')}: give a number from 1 to {MAX_SITES}, and no more than the patients."
+        )
     if study.candidates:
         raise ConfideError(
-            "--patients: a forecast is for one model. Rehearse a comparison with --synthetic N."
+            f"{argument('patients')}: a forecast is for one model. "
+            f"Rehearse a comparison with {argument('synthetic', 'N')}."
         )
     size = min(patients, _MOST_PATIENTS)
     # A large cohort's result varies little.
@@ -46,7 +51,7 @@ def forecast(study: Study, patients: int, sites: int, prevalence: float) -> dict
     }
 
 
-def _verdict(private: float, clear: float) -> str:
+def _verdict(private: float, clear: float) -> Literal["enough", "marginal", "too few"]:
     # The planted risk allows about 0.8. Far below that, the cohort is too small with or without privacy.
     if private < 0.7 or clear - private > 0.05:
         return "too few"
@@ -62,7 +67,7 @@ def _rehearse(study: Study, patients: int, sites: int, prevalence: float, seed: 
     together = split(without_privacy(study), cohort, key)
     if not together["train"].patients:
         raise ConfideError(
-            f"--patients: {patients} leave nobody to train on. Give the number over all sites."
+            f"{argument('patients')}: {patients} leave nobody to train on. Give the number over all sites."
         )
     private, clear = (
         auc(

@@ -2,32 +2,44 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
-from confide.errors import ConfideError, nearest
+from confide.api.returns import Members
+from confide.errors import ConfideError, ErrorCode, nearest
 from confide.kernel.sealing.identity import Role, Roster
-from confide.parties.home import Home, read_roster, spoken
+from confide.parties.home import Home, HomeError, read_roster, spoken
 from confide.study import Study
+from confide.vocabulary import argument
 
 
 class Party:
     def __init__(self, role: Role, home: str | Path | None) -> None:
         self.home = Home(role, home)
 
-    def join(self, roster: str | Path, *, fingerprint: str | None = None) -> dict[str, Any]:
-        """Take this roster in place of any earlier one, and describe it. Give the `fingerprint` that you heard."""
+    def join(self, roster: str | Path, *, fingerprint: str | None = None) -> Members:
+        """Take a roster in place of any earlier one.
+
+        Args:
+            roster: The file that the lead sent.
+            fingerprint: The fingerprint that you heard from the other parties.
+
+        Returns:
+            The roster's members and its fingerprint.
+
+        Raises:
+            ConfideError: The roster has another fingerprint, or lacks this party's card.
+        """
         read = read_roster(Path(roster))
         if fingerprint is not None and re.sub(r"\W", "", fingerprint.upper()) != spoken(read).replace(
             "-", ""
         ):
-            raise ConfideError(
+            raise HomeError(
                 f"{roster}: its fingerprint is {spoken(read)}, not the one given. "
                 "Do not use it: check what you typed, then ask the lead for the roster again."
             )
         self.home.join(read, str(roster))
         return self.roster()
 
-    def roster(self) -> dict[str, Any]:
+    def roster(self) -> Members:
         """The fingerprint, the hub's address, the lead and the sites."""
         roster = self.home.roster()
         return {
@@ -43,13 +55,17 @@ def chosen_sites(roster: Roster, sites: list[str] | None, study: Study) -> tuple
     if study.linked_sites:
         for name in set(study.linked_sites) - roster.sites.keys():
             raise ConfideError(
-                f"vertical.sites: `{name}` is not on the roster. {nearest(name, roster.sites)}"
+                f"vertical.sites: `{name}` is not on the roster. {nearest(name, roster.sites)}",
+                ErrorCode.NOT_FOUND,
             )
         if sites:
-            raise ConfideError("--sites: a vertical study names its sites itself. Leave it out.")
+            raise ConfideError(f"{argument('sites')}: a vertical study names its sites itself. Leave it out.")
         return study.linked_sites
     known = {name.casefold(): name for name in roster.sites}
     for name in sites or ():
         if name.casefold() not in known:
-            raise ConfideError(f"--sites: `{name}` is not on the roster. {nearest(name, roster.sites)}")
+            raise ConfideError(
+                f"{argument('sites')}: `{name}` is not on the roster. {nearest(name, roster.sites)}",
+                ErrorCode.NOT_FOUND,
+            )
     return tuple({known[name.casefold()] for name in sites or known})

@@ -14,23 +14,21 @@ from confide.analyses.analysis import analysis_of
 from confide.analyses.result import Result
 from confide.analyses.saved import saved_model
 from confide.api.fetching import make_ready
-from confide.api.sites import DEFAULT_SITES, Sites, divide, load_sites
+from confide.api.sites import DEFAULT_SITES, Sites, divide, load_sites, named_sources
 from confide.api.skew import DEFAULT_STRENGTH, deal
 from confide.api.studies import StudySource, at_epsilon, runnable
-from confide.api.vertical import records_by_site, simulate_vertical
-from confide.api.yardsticks import comparison
 from confide.data.loaded import Loaded
 from confide.data.synthetic import DEFAULT_PREVALENCE, synthetic_records
-from confide.errors import ConfideError, nearest
+from confide.errors import ConfideError, ErrorCode, nearest
 from confide.federation.watcher import Watcher
 from confide.kernel.patients.parts import split
 from confide.kernel.patients.records import Records
 from confide.kernel.policy import sites_needed
 from confide.kernel.randomness import Randomness
 from confide.kernel.sealing.streams import derive, digest
-from confide.learning.personalising import personalise
 from confide.network.local import Consortium
 from confide.study import Study
+from confide.vocabulary import argument
 
 
 def simulate(
@@ -52,15 +50,37 @@ def simulate(
     model: str | Path | Result | None = None,
     watcher: Watcher | None = None,
 ) -> Result:
-    """Run `study` through the real protocol, and write the result to `out` if that is given.
+    """Run a study through the real protocol, with every party in this process.
 
-    `sites` is a source for each site, or one source with `site_column` or `n_sites`. With a `seed` the run
-    repeats exactly, so whoever knows the seed can subtract the noise. `compare` also fits the pooled model
-    and each site alone, without privacy. In place of `sites`, `synthetic` rehearses on that many made-up
-    patients, `prevalence` of them positive. `model` is the saved model to validate, or to transfer from.
+    Args:
+        study: A study file, or a dictionary of its tables.
+        sites: A source for each site, as a list or by name, or one source to divide. A source is a table, a folder
+            of tables, a database's URL, or a pandas or Polars frame.
+        out: A folder for the result.
+        site_column: Divide one source into sites by this column.
+        n_sites: Divide one source into this many sites at random.
+        skew: Make the `n_sites` differ in "labels", "sizes" or "features".
+        skew_strength: By how much, from 0 to 1. By default 0.5.
+        slow: By site, how many times as long it takes.
+        drop: By site, the training releases after which it is gone.
+        synthetic: In place of `sites`, rehearse on this many made-up patients.
+        prevalence: The share of made-up patients who are positive.
+        epsilon: Replaces the study's ε. Infinity makes it exact.
+        seed: Makes the run repeat exactly, so whoever knows it can subtract the noise.
+        compare: Also fit the pooled model and each site alone, without privacy.
+        model: The saved model to validate, or to transfer from.
+        watcher: Is told of progress and notes.
 
-    `skew` makes the `n_sites` differ in "labels", "sizes" or "features", by `skew_strength` from 0 to 1. `slow`
-    maps a site to how many times as long it takes, and `drop` to the training releases after which it is gone.
+    Returns:
+        The study, its findings and its model.
+
+    Raises:
+        RunError: A site refused, or a total failed its check.
+        ConfideError: The study, the records or an argument is at fault.
+
+    Example:
+        result = confide.simulate("study.toml", ["north.csv", "east.csv", "west.csv"], out="result")
+        risks = result.predict("new-patients.csv")
     """
     checked = runnable(study)
     if epsilon is not None:
@@ -68,16 +88,22 @@ def simulate(
     saved = None if checked.linked_sites else saved_model(checked, model, out)
     if compare and not analysis_of(checked).trains:
         raise ConfideError(
-            f'--compare: task = "{checked.task}" trains no model, so there is nothing to compare. Leave it out.'
+            f'{argument("compare")}: task = "{checked.task}" trains no model, '
+            "so there is nothing to compare. Leave it out."
         )
     if compare and not checked.data.split[2]:
-        raise ConfideError("--compare: it scores on the test part, and this study has none. Leave it out.")
+        raise ConfideError(
+            f"{argument('compare')}: it scores on the test part, and this study has none. Leave it out."
+        )
     if out is not None:
         folder.check_writable(Path(out))
     watcher = watcher or Watcher()
     secret = os.urandom(32) if seed is None else digest("seed", str(seed))
     if (sites is None) == (synthetic is None) or (synthetic is not None and site_column):
-        raise ConfideError("Give DATA for the sites, or --synthetic N to rehearse on N made-up patients.")
+        raise ConfideError(
+            f"Give the records as {argument('sites')}, "
+            f"or {argument('synthetic', 'N')} to rehearse on N made-up patients."
+        )
     make_ready(checked)
     marks = {"seeded": seed is not None, "synthetic": synthetic is not None}
     draw = partial(
@@ -85,21 +111,34 @@ def simulate(
     )
     if checked.linked_sites:
         if site_column or n_sites is not None or skew or slow or drop:
+            unwanted = ", ".join(map(argument, ("n_sites", "site_column", "skew", "slow")))
             raise ConfideError(
                 "A vertical study names its sites itself, and waits for each. "
-                "Leave out --sites, --site-column, --skew, --slow and --drop."
+                f"Leave out {unwanted} and {argument('drop')}."
             )
-        shares = records_by_site(checked, draw() if sites is None else sites, watcher)
-        return simulate_vertical(
-            checked, shares, secret, watcher, out=out, trained=model, compare=compare, simulation=marks
-        )
+        from confide.analyses.vertical.simulation import simulate as simulate_linked
+
+        def run(
+            records: Mapping[str, Records], files: Mapping[str, dict[str, bytes]]
+        ) -> tuple[Result, bytes]:
+            consortium = Consortium(checked, list(records), secret, files=files)
+            consortium.approve(records)
+            result = consortium.run(watcher)
+            result.metrics["simulation"] = marks
+            return result, consortium.split_key
+
+        given = draw() if sites is None else named_sources(sites)
+        return simulate_linked(checked, given, run, watcher, out=out, trained=model, compare=compare)
     if sites is not None:
         loaded = load_sites(checked, sites, site_column)
     else:
         loaded = {"synthetic": Loaded(draw(), "the synthetic records", None, ())}
         n_sites = DEFAULT_SITES if n_sites is None else n_sites
     if (skew and n_sites is None) or (skew_strength is not None and not skew):
-        raise ConfideError("--skew needs --sites N, and --skew-strength needs --skew. Add what is missing.")
+        raise ConfideError(
+            f"{argument('skew')} needs {argument('n_sites', 'N')}, "
+            f"and {argument('skew_strength')} needs {argument('skew')}. Add what is missing."
+        )
     strength = DEFAULT_STRENGTH if skew_strength is None else skew_strength
     random = Randomness(derive(secret, b"sites"))
     records = divide(loaded, n_sites, partial(deal, checked, random=random, skew=skew, strength=strength))
@@ -111,9 +150,11 @@ def simulate(
 
     consortium = Consortium(checked, list(records), secret, slow=slow, drop=drop)
     consortium.approve(records)
-    result = consortium.run(watcher, saved, spread=True)
+    result = consortium.run(watcher, saved)
     result.metrics["simulation"] = marks
     if checked.training.personal:
+        from confide.learning.personalising import personalise
+
         random = Randomness(derive(secret, b"personal"))
         personal = {
             name: personalise(name, result.model, split(checked, own, consortium.split_key), random.fork())
@@ -121,6 +162,8 @@ def simulate(
         }
         result = replace(result, personal=personal)
     if compare:
+        from confide.api.yardsticks import comparison
+
         result.metrics["comparison"] = comparison(result, records, consortium.split_key, consortium.seed)
     if out is not None:
         result.save(out)
@@ -130,16 +173,18 @@ def simulate(
 def _check_troubles(
     study: Study, sites: list[str], slow: Mapping[str, float], drop: Mapping[str, int]
 ) -> None:
-    for option, numbers in (("--slow", slow), ("--drop", drop)):
+    for option, numbers in ((argument("slow"), slow), (argument("drop"), drop)):
         for site, number in numbers.items():
             if site not in sites:
-                raise ConfideError(f"{option}: there is no site `{site}`. {nearest(str(site), sites)}")
+                raise ConfideError(
+                    f"{option}: there is no site `{site}`. {nearest(str(site), sites)}", ErrorCode.NOT_FOUND
+                )
             if not 0 <= number < math.inf:
                 raise ConfideError(f"{option}: give `{site}` a number, 0 or more.")
     if len(sites) - len(drop) < (study.training.min_sites or len(sites)):
         raise ConfideError(
-            f"--drop: that leaves {len(sites) - len(drop)} sites, and the study needs more. Set training.min_sites "
-            "to that or lower; an exact study can lose none."
+            f"{argument('drop')}: that leaves {len(sites) - len(drop)} sites, and the study needs more. "
+            "Set training.min_sites to that or lower; an exact study can lose none."
         )
 
 
@@ -148,7 +193,8 @@ def _check_cohort(study: Study, sites: list[Records]) -> None:
     fewest = sites_needed(study)
     if len(sites) < fewest:
         raise ConfideError(
-            f"`{study.name}` needs {fewest} sites or more, and has {len(sites)}. Give more DATA, or use --sites."
+            f"`{study.name}` needs {fewest} sites or more, and has {len(sites)}. "
+            f"Give more {argument('sites')}, or use {argument('n_sites')}."
         )
     targets = np.concatenate([site.targets for site in sites])
     for head, values in zip(study.heads, targets.T, strict=True):
@@ -157,4 +203,6 @@ def _check_cohort(study: Study, sites: list[Records]) -> None:
             observed.min() == observed.max() and study.outcomes[head.outcome].kind != "bands"
         ):
             cause = "is the same in every row" if len(observed) else "is missing in every row"
-            raise ConfideError(f"outcomes.{head.outcome}: it {cause}. Check its columns, codes and cutoff.")
+            raise ConfideError(
+                f"outcomes.{head.outcome}: it {cause}. Check its columns, codes and cutoff.", ErrorCode.DATA
+            )

@@ -2,19 +2,22 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from confide.analyses.analysis import analysis_of
 from confide.api import site_settings
+from confide.api.fetching import make_ready
+from confide.api.returns import Approved, Counts
 from confide.data.loaded import Loaded
 from confide.data.pretrained import frozen
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode, coded
 from confide.kernel import cohorts
 from confide.kernel.ledger import Ledger
 from confide.kernel.patients.parts import bounded
 from confide.kernel.patients.records import Records
 from confide.parties.home import Home
 from confide.study import Study
+from confide.vocabulary import argument
 from confide.wording import counted
 
 
@@ -29,10 +32,9 @@ class Admission:
     _loaded: Loaded = field(init=False)
     _withdrawn_rows: int = field(init=False, default=0)
 
+    @coded(ErrorCode.DATA)
     def read(self, data: str | Path | None, mapping: str | Path | None) -> Records:
         """The site's usual data, unless other `data` is given."""
-        from confide.api.fetching import make_ready
-
         make_ready(self.study)
         usual = site_settings.read_data(self.home.path)
         own = Path(mapping) if mapping else None if data else usual.usual_mapping
@@ -58,12 +60,14 @@ class Admission:
         self._loaded = replace(self._loaded, records=kept)
         return kept, details
 
-    def summary(self) -> dict[str, Any]:
-        withdrawals = {
+    def summary(self, number: int) -> Approved:
+        counts = analysis_of(self.study).summarise(self.study, self.home.card.name, self._loaded)
+        return {
+            "number": number,
             "withdrawn_patients": len(self.ledger.withdrawn()),
             "withdrawn_rows": self._withdrawn_rows,
+            **cast(Counts, counts),
         }
-        return withdrawals | analysis_of(self.study).summarise(self.study, self.home.card.name, self._loaded)
 
     def _apart_from_earlier_cohorts(self, records: Records) -> tuple[Records, cohorts.Cohort]:
         history, key = self.ledger.history, self.home.split_key
@@ -80,8 +84,9 @@ class Admission:
         left_out = counted(len(cohort.patients) - len(smaller.patients), "patient")
         if not self.safe_cohort:
             raise ConfideError(
-                f"`{self.study.name}` cannot be approved as it is: {match}. Approve it with --safe-cohort, "
-                f"which leaves {left_out} out of it, or ask the lead for a study with a finite ε."
+                f"`{self.study.name}` cannot be approved as it is: {match}. Approve it with {argument('safe_cohort')}, "
+                f"which leaves {left_out} out of it, or ask the lead for a study with a finite ε.",
+                ErrorCode.POLICY,
             )
         self._note(f"{left_out} left out, so that no total differs from an earlier exact one by only a few")
         return safe, smaller

@@ -3,15 +3,19 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from confide.analyses.pipeline import schedule_of
-from confide.errors import ConfideError
+from confide.analyses.analysis import analysis_of
+from confide.analyses.pipeline import privacy_figures, schedule_of
+from confide.api.returns import Described
+from confide.errors import ConfideError, ErrorCode, coded
 from confide.study import Study, load_study, parse_study
+from confide.vocabulary import argument
 
 StudySource = str | os.PathLike[str] | Mapping[str, Any] | Study
 
 
+@coded(ErrorCode.STUDY)
 def parsed(source: StudySource) -> tuple[Study, str]:
     """The study, and what messages call it."""
     if isinstance(source, Study):
@@ -25,9 +29,10 @@ def runnable(source: StudySource) -> Study:
     """The study, once it is known that its settings work together."""
     study, origin = parsed(source)
     try:
-        schedule_of(study)
+        with coded(ErrorCode.STUDY):
+            schedule_of(study)
     except ConfideError as error:
-        raise ConfideError(f"{origin}: {error}") from None
+        raise ConfideError(f"{origin}: {error}", error.code) from None
     return study
 
 
@@ -38,7 +43,7 @@ def at_epsilon(study: Study, epsilon: float) -> Study:
         document.get("training", {}).pop("min_sites", None)
     else:
         document["privacy"].pop("min_group", None)
-    return parse_study(document, "--epsilon")
+    return parse_study(document, argument("epsilon"))
 
 
 def without_privacy(study: Study) -> Study:
@@ -46,3 +51,15 @@ def without_privacy(study: Study) -> Study:
     document = at_epsilon(study, float("inf")).document()
     document["privacy"]["min_group"] = 1
     return parse_study(document)
+
+
+def described(study: Study) -> Described:
+    """What `check` and a steward are both told of a study."""
+    schedule, paragraphs = schedule_of(study), analysis_of(study).for_steward(study)
+    found = {
+        "study": study.name,
+        "digest": study.digest,
+        "privacy": privacy_figures(schedule),
+        "releases": schedule.describe(),
+    }
+    return cast(Described, found | {"guarantee" if study.linked_sites else "who_learns_what": paragraphs})

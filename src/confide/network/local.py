@@ -1,8 +1,8 @@
 """Every party on this computer, passing the same sealed bytes as over a network."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from confide.analyses.result import Result
 from confide.federation.watcher import Watcher
@@ -13,13 +13,13 @@ from confide.kernel.policy import Policy
 from confide.kernel.randomness import Randomness
 from confide.kernel.sealing.identity import Identity, Roster
 from confide.kernel.sealing.streams import derive
-from confide.learning.networks import model_class
-from confide.learning.personal import Personal
-from confide.network.cores import Cores
 from confide.parties.hub import Hub
 from confide.parties.lead import Lead
 from confide.parties.site import Site
 from confide.study import Study
+
+if TYPE_CHECKING:
+    from confide.learning.personal import Personal
 
 
 class _Uncapped(Policy):
@@ -48,7 +48,7 @@ class MemoryVault:
     def drop_records(self, approval: int) -> None:
         self.fixed.pop(approval, None)
 
-    def keep_result(self, approval: int, result: Result, personal: Personal | None) -> None:
+    def keep_result(self, approval: int, result: Result, personal: "Personal | None") -> None:
         self.results[approval] = replace(result, own=personal)
 
     def keep(self, name: str, content: bytes) -> None:
@@ -62,7 +62,8 @@ class Consortium:
     """Sites whose stewards allow `study`, a hub and a lead. All that is not a key follows from `secret`.
 
     `slow` says how many times as long a site takes over an answer. That time is only counted, never waited for,
-    so a seed repeats. `drop` says after how many of its training releases a site is gone.
+    so a seed repeats. `drop` says after how many of its training releases a site is gone. `files` holds what
+    each site keeps in its home.
     """
 
     worth_waiting = False
@@ -75,8 +76,10 @@ class Consortium:
         *,
         slow: Mapping[str, float] | None = None,
         drop: Mapping[str, int] | None = None,
+        files: Mapping[str, dict[str, bytes]] | None = None,
     ) -> None:
         self._slow, self._drop = slow or {}, drop or {}
+        self.files = files or {name: {} for name in names}
         self._clock = 0.0
         self._due: dict[str, float] = {}
         identities = [Identity(name, "site") for name in names]
@@ -100,13 +103,12 @@ class Consortium:
                 identity,
                 self.roster,
                 Ledger.new(identity.secret),
-                MemoryVault(policy),
+                MemoryVault(policy, files=self.files[identity.name]),
                 self.split_key,
                 Randomness(derive(secret, b"noise %d" % index)),
             )
             for index, identity in enumerate(identities)
         }
-        self._cores, self._will_spread = Cores(self.sites), False
 
     def exchange(self, job: bytes) -> bytes:
         letters = self.hub.take(job)
@@ -120,36 +122,23 @@ class Consortium:
         for names in [[name] for name in queue] if self.hub.apart else [queue]:
             if self.hub.any_total:
                 break
-            for name, reply in self._cores.replies({name: letters[name] for name in names}):
+            for name in names:
                 self._clock = self._due.pop(name)
-                self.hub.receive(name, reply)
-        if self._will_spread and all(map(self._releases, self.sites)):
-            self._will_spread = False
-            self._cores.spread()
+                self.hub.receive(name, self.sites[name].handle(letters[name]))
         return self.hub.harvest(online)
 
-    def _releases(self, name: str) -> Counter[str]:
-        ledger = self.sites[name].ledger
-        return ledger.releases(ledger.approvals()[-1].id)
-
     def _gone(self, name: str) -> bool:
-        return name in self._drop and self._releases(name)["training"] >= self._drop[name]
+        ledger = self.sites[name].ledger
+        return (
+            name in self._drop and ledger.releases(ledger.approvals()[-1].id)["training"] >= self._drop[name]
+        )
 
     def approve(self, records: Mapping[str, Records]) -> None:
         for name, site in self.sites.items():
             site.approve(self.proposal, lambda: records[name])  # noqa: B023
 
-    def run(
-        self, watcher: Watcher | None = None, saved: Result | None = None, *, spread: bool = False
-    ) -> Result:
-        """The result is not delivered: it has a row for each site, so a copy for each would cost K² in all.
-
-        With `spread`, sites may move to other processes for good. The result is the same.
-        """
-        # A heavy model fills the cores by itself.
-        heavy = any(model_class(each).heavy for each in self.proposal.study.variants)
-        self._will_spread = spread and not heavy and not self._drop
-        with self._cores:
-            return Lead(
-                self.lead, self.roster, self.proposal, self, watcher=watcher, seed=self.seed, saved=saved
-            ).run()
+    def run(self, watcher: Watcher | None = None, saved: Result | None = None) -> Result:
+        """The result is not delivered: it has a row for each site, so a copy for each would cost K² in all."""
+        return Lead(
+            self.lead, self.roster, self.proposal, self, watcher=watcher, seed=self.seed, saved=saved
+        ).run()
