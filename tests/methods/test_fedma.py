@@ -18,9 +18,10 @@ from confide.federation.steps import drive
 from confide.learning import fitting
 from confide.learning.federating import fedma
 from confide.learning.federating.matching import GAMMA, gains, match
-from confide.learning.networks import MODELS
 from confide.learning.networks.building import build
-from confide.learning.networks.tabular import Logistic
+from confide.learning.networks.learner import NetworkLearner
+from confide.learning.networks.tabular.network import Logistic
+from confide.study.model import MODELS
 
 
 class Convolutional(Logistic):
@@ -41,9 +42,13 @@ class Convolutional(Logistic):
         return super().forward(rows) + self.output(self.dense(channels.flatten(1)).relu())
 
 
+class ConvolutionalLearner(NetworkLearner):
+    module = Convolutional
+
+
 @pytest.fixture(autouse=True)
 def installed(monkeypatch):
-    monkeypatch.setitem(MODELS, "convolutional", Convolutional)
+    monkeypatch.setitem(MODELS, "convolutional", ConvolutionalLearner)
 
 
 def test_the_gains_are_those_of_the_formula():

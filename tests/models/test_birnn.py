@@ -16,8 +16,8 @@ from confide.kernel.clipping.engine import Engine
 from confide.kernel.patients.parts import split
 from confide.learning.evaluation.agreement import Patterns
 from confide.learning.federating.gradient import Gradient
+from confide.learning.networks.birnn.daily_scaling import daily_scaling
 from confide.learning.networks.building import build
-from confide.learning.networks.daily_scaling import daily_scaling
 from confide.learning.preprocessing.balance import Balance
 from confide.study import parse_study
 

@@ -15,7 +15,7 @@ from confide.kernel.clipping.blocks import Forward
 from confide.kernel.randomness import Randomness
 from confide.learning.federating.gradient import Gradient
 from confide.learning.networks.building import build
-from confide.learning.networks.cross import Cross
+from confide.learning.networks.cross.network import Cross
 from confide.learning.preprocessing.balance import Balance
 
 DCN = {"kind": "dcn"}

@@ -15,8 +15,10 @@ from confide.federation.census import Census
 from confide.federation.disclosure import without_small_counts
 from confide.federation.scopes import relayed
 from confide.federation.steps import Ask, Plan, Steps
+from confide.learning.learner import Learner
 from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
+from confide.study.model import MODELS
 from confide.values import Value
 
 
@@ -35,12 +37,8 @@ def check(study: Study) -> None:
             "Use `folds`; or, if every site agrees to that, add `min_group = 1` under [privacy]."
         )
     for variant in study.variants:
-        if (variant.model.min_rows or least) < least:
-            raise ConfideError(
-                f"model.min_rows: no leaf may have fewer than {least} patients, so a node this small never divides. "
-                "Remove the key; or, if every site agrees to leaves of one patient, add `min_group = 1` under "
-                "[privacy]."
-            )
+        if variant.model.given and MODELS.find(variant.model.kind):
+            Learner.of(variant).check_min_group(least)
 
 
 def guarded(plan: Plan, run: Callable[[Plan], Steps[Result]]) -> Steps[Result]:

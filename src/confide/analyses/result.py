@@ -20,9 +20,8 @@ from confide.data.loading import load_records
 from confide.data.pretrained.weights import fetch
 from confide.data.sources import Source
 from confide.errors import ConfideError, nearest
-from confide.learning.networks import model_class
-from confide.learning.networks.base import MAX_WEIGHTS
-from confide.learning.networks.building import build, without_values
+from confide.learning.fitting import check_model
+from confide.learning.networks.building import build
 from confide.learning.personal import FOLDER, Personal, beside
 from confide.learning.predictions import prediction_table, with_days
 from confide.learning.predictor import Predictor
@@ -187,20 +186,14 @@ def _reading(file: str, origin: str) -> Iterator[None]:
         raise ConfideError(f"{origin}: {file} is damaged ({cause}). Restore it from a copy.") from None
 
 
-def _check_size(study: Study) -> None:
-    """The study in a file may ask for any model, so it is first built without values."""
-    model_class(study).check(study)
-    if sum(weights.numel() for weights in without_values(study).parameters()) > MAX_WEIGHTS:
-        raise ValueError(f"its model passes the limit of {MAX_WEIGHTS:,} weights")
-
-
 def _predictor(study: Study, model: Mapping[str, Any], saved: Mapping[str, Any]) -> Predictor:
     arrays: dict[str, Any] = {
         key: np.array(v, float) if isinstance(v, list) else v for key, v in model["preprocessing"].items()
     }
     transform = Transform(**arrays)
     transform.check(study)
-    _check_size(study)
+    # The study in a file may ask for a model of any size.
+    check_model(study)
     named = build(study, transform.width, model["capacity"]).named_parameters()
     predictor = Predictor(
         transform=transform,

@@ -17,6 +17,7 @@ from confide.federation.steps import Ask, Plan, Steps
 from confide.kernel.schedule import Phase
 from confide.learning import fitting
 from confide.learning.folds import DIGIT_BITS, FoldDigits
+from confide.learning.learner import Validating
 from confide.learning.predictor import Predictor
 from confide.study import Study
 from confide.study.search import FOLD_BITS, CrossValidation
@@ -74,7 +75,7 @@ def one_fit(plan: Plan) -> Plan:
 
 
 def fit(
-    plan: Plan, folds: tuple[int, ...], validating: fitting.Validating
+    plan: Plan, folds: tuple[int, ...], validating: Validating
 ) -> Steps[tuple[Predictor, dict[str, Any]]]:
     """The model of all the train patients, which carries those of the folds, and the metrics of its training."""
     single, by_fold = one_fit(plan), []

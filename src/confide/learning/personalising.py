@@ -4,10 +4,9 @@ The gate never reads them, so they feed no release and cost no budget.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from confide.errors import ConfideError, nearest
@@ -16,13 +15,15 @@ from confide.kernel.randomness import Randomness
 from confide.kernel.schedule import Phase
 from confide.learning.federating.adam import Adam
 from confide.learning.federating.gradient import Gradient
-from confide.learning.networks.base import Model
 from confide.learning.networks.building import for_each_weight, without_values
 from confide.learning.personal import Personal
 from confide.learning.predictor import Predictor
 from confide.learning.preprocessing.balance import Balance
 from confide.study import Study
 from confide.values import LARGEST_VALUE, Vector
+
+if TYPE_CHECKING:
+    from confide.learning.networks.base import Model
 
 _STEPS, _STEPS_BETWEEN_CHECKS, _BATCH, _RATE = 150, 10, 128, 0.05
 # The loosest clip that a query takes, which in effect is none.
@@ -86,12 +87,12 @@ class _Fitting(Gradient):
             gradient = engine.clipped_sum(batch, rows) * personal
             weights -= adam.step(gradient, _RATE * (1 - (step - 1) / _STEPS))
             own = weights.clip(-LARGEST_VALUE, LARGEST_VALUE).astype(np.float32)
-            engine.weights.copy_(torch.from_numpy(own))
+            engine.weights.copy_(engine.weights.new_tensor(own))
             if step % _STEPS_BETWEEN_CHECKS == 0:
                 yield self.predictor.but(weights=own, slope=np.ones(heads), offset=np.zeros(heads))
 
 
-def _personal_layers(study: Study, module: Model) -> set[str]:
+def _personal_layers(study: Study, module: "Model") -> set[str]:
     layers = [
         name for name, layer in module.named_children() if any(p.requires_grad for p in layer.parameters())
     ]
@@ -104,7 +105,7 @@ def _personal_layers(study: Study, module: Model) -> set[str]:
     return {layer for name in study.training.personal for layer in choices[name]}
 
 
-def _personal_weights(study: Study, module: Model) -> NDArray[np.bool_]:
+def _personal_weights(study: Study, module: "Model") -> NDArray[np.bool_]:
     """The intercepts are always among them, as a site's prevalence is the first thing that differs."""
     layers = _personal_layers(study, module)
     own = {parameter for name, parameter in module.named_parameters() if name.partition(".")[0] in layers}

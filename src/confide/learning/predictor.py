@@ -1,22 +1,25 @@
 """Everything that turns features into probabilities, as one value."""
 
+from __future__ import annotations
+
 import threading
 from functools import lru_cache
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import expit
 
-from confide.kernel.clipping.blocks import Forward, Rows
-from confide.learning.networks.base import Model
 from confide.learning.networks.building import build, trainable
 from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
 from confide.study.search import MAX_FOLDS
 from confide.values import Floats, Value
+
+if TYPE_CHECKING:
+    from confide.kernel.clipping.blocks import Forward, Rows
+    from confide.learning.networks.base import Model
 
 LOGIT_LIMIT = 30.0
 
@@ -33,11 +36,11 @@ class Predictor(Value):
     slope: Floats
     offset: Floats
     folds: tuple[int, ...] = ()
-    by_fold: tuple["Predictor", ...] = ()
+    by_fold: tuple[Predictor, ...] = ()
 
     def check(self, study: Study) -> None:
         self.transform.check(study)
-        if self.weights.shape != (sum(map(torch.numel, trainable(self._forward(study).module))),):
+        if self.weights.shape != (sum(p.numel() for p in trainable(self._forward(study).module)),):
             raise ValueError("the weights do not fit the study's model")
         if not self.slope.shape == self.offset.shape == (len(study.heads),):
             raise ValueError("the calibration does not fit the study's outcomes")
@@ -48,7 +51,7 @@ class Predictor(Value):
         for _, predictor in zip(self.folds, self.by_fold, strict=True):
             predictor.check(study)
 
-    def without_folds(self) -> "Predictor":
+    def without_folds(self) -> Predictor:
         return self.but(folds=(), by_fold=())
 
     def module(self, study: Study) -> Model:
@@ -59,12 +62,12 @@ class Predictor(Value):
 
     def draws(self, study: Study) -> int:
         """How many random numbers a row takes in training."""
-        return cast(Model, self._forward(study).module).draws
+        return cast("Model", self._forward(study).module).draws
 
     def logits(self, study: Study, inputs: NDArray[np.float32], *arrays: Rows) -> NDArray[np.float64]:
         """Calibrated logits of preprocessed rows: finite, whatever the weights."""
         forward = self._forward(study)
-        self._load(forward.module)
+        self._load(cast("Model", forward.module))
         # Windows keep their days, whether or not this model takes them.
         taken = arrays[: len(study.array_shapes)]
         logits = np.nan_to_num(forward(inputs, *taken)) * self.slope.astype(np.float64) + self.offset
@@ -78,12 +81,12 @@ class Predictor(Value):
     def _forward(self, study: Study) -> Forward:
         return _forward(study, self.transform.width, self.capacity, threading.get_ident())
 
-    def _load(self, module: torch.nn.Module) -> None:
-        module.adopt(self.transform)  # type: ignore[operator]
-        parameters = trainable(module)
-        pieces = torch.from_numpy(self.weights).split([parameter.numel() for parameter in parameters])
-        for parameter, piece in zip(parameters, pieces, strict=True):
-            parameter.data.copy_(piece.view_as(parameter))
+    def _load(self, module: Model) -> None:
+        module.adopt(self.transform)
+        start = 0
+        for parameter in trainable(module):
+            piece = self.weights[start : (start := start + parameter.numel())]
+            parameter.data.copy_(parameter.new_tensor(piece, device="cpu").view_as(parameter))
 
 
 def probabilities_from(study: Study, logits: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -97,5 +100,7 @@ def probabilities_from(study: Study, logits: NDArray[np.float64]) -> NDArray[np.
 
 @lru_cache(maxsize=4)
 def _forward(study: Study, inputs: int, capacity: float, thread: int) -> Forward:
+    from confide.kernel.clipping.blocks import Forward
+
     module = build(study, inputs, capacity)
     return Forward(module, module.example, module.block)

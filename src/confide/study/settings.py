@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, Strict, StrictBool, StrictInt, field_validator, model_validator
 
+from confide.study.model import Model as Model
 from confide.study.section import Name, Names, Number, Section
 
 MAX_SITES = 500
@@ -68,32 +69,6 @@ class Preprocessing(Section):
     input_noise: Number = Field(default=0.0, ge=0, le=10)
     balance: Literal["none", "weights", "oversample", "smote"] = "none"
     pca: StrictInt | None = Field(default=None, ge=1)
-
-
-class Model(Section):
-    kind: Name = "mlp"
-    hidden: tuple[Annotated[StrictInt, Field(ge=1, le=4096)], ...] | None = Field(
-        default=None, min_length=1, max_length=8
-    )
-    sharing: Literal["hard", "soft", "none"] | None = None
-    cell: Literal["gru", "lstm"] | None = None
-    activation: Literal["tanh", "relu"] | None = None
-    groups: dict[Name, Annotated[StrictInt, Field(ge=1)]] | None = None
-    experts: StrictInt | None = Field(default=None, ge=1, le=64)
-    contrast: Number | None = Field(default=None, ge=0, le=10)
-    view_noise: Number | None = Field(default=None, ge=0, le=10)
-    cross: StrictInt | None = Field(default=None, ge=1, le=8)
-    dropout: Number | None = Field(default=None, ge=0, le=0.9)
-    trees: StrictInt | None = Field(default=None, ge=1, le=2000)
-    depth: StrictInt | None = Field(default=None, ge=1, le=64)
-    leaves: StrictInt | None = Field(default=None, ge=2, le=100_000)
-    candidates: StrictInt | None = Field(default=None, ge=1, le=10_000)
-    min_rows: StrictInt | None = Field(default=None, ge=2, le=10_000_000)
-    cuts: Literal["spread", "range"] | None = None
-    fusion: Literal["fc", "factorisation", "multiview"] | None = None
-    factors: StrictInt | None = Field(default=None, ge=1, le=1024)
-    tuning: Literal["adapters", "last"] | None = None
-    layers: StrictInt | None = Field(default=None, ge=1, le=64)
 
 
 class Training(Section):

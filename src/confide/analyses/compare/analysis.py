@@ -21,6 +21,7 @@ from confide.learning.evaluation import evaluating
 from confide.learning.evaluation.groups import row
 from confide.learning.evaluation.tally import Tally
 from confide.learning.evaluation.tallying import locate
+from confide.learning.learner import Validating
 from confide.learning.predictor import Predictor
 from confide.learning.report.account import Trained, trained_account
 from confide.learning.totals import readings
@@ -192,7 +193,7 @@ class CompareModels(Analysis[Compared]):
 
 
 def _try(
-    plan: Plan, candidate: _Candidate, folds: tuple[int, ...], validating: fitting.Validating
+    plan: Plan, candidate: _Candidate, folds: tuple[int, ...], validating: Validating
 ) -> Steps[tuple[Predictor, dict[str, Any], Figures]]:
     """The candidate's model, the metrics of its training, and by head its figures on patients that it has not seen."""
     own = narrowed(plan, candidate.study, candidate.phases, "train")

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from confide.study.analysis import Settings
+from confide.study.model import settings_class
 from confide.study.section import Name, Names
 
 MAX_CANDIDATES = 100
-FORESTS = ("tree", "forest")
-BASELINES = ("logistic", "mlp", "svm", *FORESTS)
+BASELINES = ("logistic", "mlp", "svm", "tree", "forest")
 
 TableName = Literal["model", "training", "preprocessing"]
 Changes = dict[TableName, dict[Name, Any]]
@@ -67,13 +67,14 @@ def _changed(study: Document, changes: Changes, vectors: Collection[str]) -> Doc
     kind = changes.get("model", {}).get("kind", usual)
     if kind != usual:
         document["model"] = {}
-    if kind in FORESTS:
+    learner = settings_class(str(kind))
+    if not learner.takes_training:
         shared = {key: value for key, value in study.get("training", {}).items() if key == "min_sites"}
         document |= {"training": shared, "preprocessing": {}}
     if kind in BASELINES:
         document["features"] = {
             name: table
             for name, table in study["features"].items()
-            if "kind" not in table or (name in vectors and kind not in FORESTS)
+            if "kind" not in table or (name in vectors and learner.takes_vectors)
         }
     return document | {table: document.get(table, {}) | keys for table, keys in changes.items()}

@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import torch
 from scipy.special import logit
 
 from confide.analyses.analysis import Analysis
 from confide.analyses.result import Result
 from confide.analyses.saved import origin
 from confide.analyses.train import Train, train_and_test
-from confide.analyses.transfer.inheritance import KINDS, Inheritance, layers_of
+from confide.analyses.transfer.inheritance import Inheritance, layers_of
 from confide.analyses.transfer.settings import TransferSettings
 from confide.errors import ConfideError, nearest
 from confide.federation.steps import Plan, Steps
 from confide.kernel.schedule import Phase
 from confide.learning import fitting
 from confide.learning.federating.start import Start, starting_point
+from confide.learning.learner import Learner
 from confide.learning.networks.building import build, flat_weights, for_each_weight
 from confide.learning.predictor import Predictor
 from confide.learning.preprocessing.moments import Moments
@@ -78,7 +78,7 @@ class Transfer(Analysis[Transferred]):
 
     def phases(self, study: Study) -> dict[str, Phase]:
         for key, wrong, mend in (
-            ("model.kind", study.model.kind not in KINDS, 'Use "logistic" or "mlp"'),
+            ("model.kind", not Learner.of(study).transferable, 'Use "logistic" or "mlp"'),
             ("training.method", study.training.method != "fedsgd", 'Use "fedsgd"'),
             ("training.personal", study.training.personal, "Remove it"),
             ("preprocessing.pca", study.preprocessing.pca, "Remove it"),
@@ -124,18 +124,16 @@ def _start(inherited: Inheritance, plan: Plan, prepared: Prepared) -> Start:
     terms = plan.schedule.terms("moments", sites=prepared.sites)
     blur = Moments().site_noise(terms) * math.sqrt(prepared.sites) / prepared.count.weight
     trust = 1 / (1 + (blur / _PREVALENCE_GAP) ** 2) if "linear" in inherited.layers else 1.0
-    with torch.no_grad():
-        typical = module.eval()(torch.zeros(1, transform.width))[0].numpy()
-        module.linear.bias.data += torch.tensor(
-            trust * (logit(prepared.prevalence) - typical), dtype=torch.float32
-        )
+    bias = module.linear.bias.data
+    typical = module.eval()(bias.new_zeros(1, transform.width))[0].detach().numpy()
+    bias += bias.new_tensor(trust * (logit(prepared.prevalence) - typical))
 
     # What the patients say about one weight, discounted by the noise in all the gradients together.
     information = prepared.count.weight * usual.curvature
     noise = prepared.evidence / prepared.signal * usual.clip / math.sqrt(_SHARES["training"])
     information /= 1 + noise**2 / information
     kept_pace = information / (information + _HALF_INFORMATION)
-    paces: dict[torch.Tensor, float] = {}
+    paces: dict[object, float] = {}
     for name, layer in layers_of(module).items():
         pace = (
             0

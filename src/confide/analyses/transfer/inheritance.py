@@ -1,32 +1,39 @@
 """Carrying a saved model's preprocessing and weights over to a study with other columns and outcomes."""
 
+from __future__ import annotations
+
 from collections.abc import Collection
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import nn
 
 from confide.analyses.result import Result
 from confide.analyses.transfer.settings import TransferSettings
 from confide.data.encoding import Encoding
 from confide.errors import ConfideError, nearest
-from confide.learning.networks.base import Model
+from confide.learning.learner import Learner
 from confide.learning.networks.building import build
 from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
 from confide.study.codes import code_key
 from confide.values import LARGEST_VALUE, Vector
 
-KINDS = ("logistic", "mlp")
+if TYPE_CHECKING:
+    from torch import nn
+
+    from confide.learning.networks.base import Model
+
 _INPUT_LAYERS, _HEAD_LAYERS = ("linear", "hidden.0"), ("linear", "output")
 # Of the axes that PCA left out.
 _UNSEEN_SPREAD = 0.1
 
 
 def layers_of(module: nn.Module) -> dict[str, nn.Linear]:
-    return {name: layer for name, layer in module.named_modules() if isinstance(layer, nn.Linear)}
+    from torch.nn import Linear
+
+    return {name: layer for name, layer in module.named_modules() if isinstance(layer, Linear)}
 
 
 class Inheritance:
@@ -34,7 +41,7 @@ class Inheritance:
 
     def __init__(self, study: Study, saved: Result, withheld: Collection[int] = ()) -> None:
         self.study, self.source, self.predictor = study, saved.study, saved.model
-        if self.source.model.kind not in KINDS or self.predictor.by_fold:
+        if not Learner.of(self.source).transferable or self.predictor.by_fold:
             raise ConfideError(
                 f"--model: transfer starts from one logistic or mlp model, which `{self.source.name}` does not hold."
             )
@@ -89,11 +96,11 @@ class Inheritance:
                 weight, bias = weight[self._heads] * slope[:, None], bias[self._heads] * slope + offset
             if name == "output":
                 weight *= self.predictor.capacity / max(module.capacity, 1e-30)
-            new[name].weight.data = torch.tensor(weight, dtype=torch.float32).contiguous()
+            new[name].weight.data = new[name].weight.new_tensor(weight).contiguous()
             if new[name].bias is not None:
-                new[name].bias.data = torch.tensor(bias, dtype=torch.float32)
+                new[name].bias.data = new[name].bias.new_tensor(bias)
         if "output" in new and "output" not in self.layers:
-            nn.init.zeros_(new["output"].weight)
+            new["output"].weight.data.zero_()
 
     @cached_property
     def _covariance(self) -> Vector | None:

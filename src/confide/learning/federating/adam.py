@@ -1,4 +1,4 @@
-"""Adam's steps, on a flat vector."""
+"""Adam (Kingma and Ba 2015) on a flat vector."""
 
 import numpy as np
 

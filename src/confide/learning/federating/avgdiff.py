@@ -15,4 +15,4 @@ def _train(plan: Plan, start: Start, rounds: Rounds) -> Steps[None]:
     return average(plan, start, rounds, epochs, lambda change: rate * change)
 
 
-AVGDIFF = averaging(_train, "server_learning_rate")
+AVGDIFF = averaging(_train, "server_learning_rate", label="averaged differences of local training (AvgDiff)")

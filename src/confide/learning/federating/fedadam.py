@@ -1,4 +1,4 @@
-"""Averaging with Adam at the lead, which takes the mean change for a negative gradient."""
+"""FedAdam (Reddi et al. 2021): the lead runs Adam, with the sites' mean change as the negative gradient."""
 
 from confide.federation.steps import Plan, Steps
 from confide.learning.federating.adam import Adam
@@ -20,4 +20,6 @@ def _train(plan: Plan, start: Start, rounds: Rounds) -> Steps[None]:
     return average(plan, start, rounds, LocalEpochs(plan, start), lambda change: adam.step(change, rate))
 
 
-FEDADAM = averaging(_train, "server_learning_rate", "server_momentum")
+FEDADAM = averaging(
+    _train, "server_learning_rate", "server_momentum", label="federated averaging with Adam at the server"
+)

@@ -1,4 +1,4 @@
-"""Asynchronous updates in the style of CAFed, by FedAsync's rule: θ ← θ + α (τ + 1)⁻ᵃ (θₖ − θ).
+"""Asynchronous updates in the style of CAFed, by FedAsync's rule (Xie et al. 2019): θ ← θ + α (τ + 1)⁻ᵃ (θₖ − θ).
 
 τ counts the lead's updates since that site was sent the model.
 """
@@ -68,4 +68,10 @@ def _train(plan: Plan, start: Start, rounds: Rounds) -> Steps[None]:
         yield from rounds.finish(checkpoint)
 
 
-FEDASYNC = Method(_phase, _train, local.check, ("mixing", "staleness_exponent"))
+FEDASYNC = Method(
+    _phase,
+    _train,
+    local.check,
+    ("mixing", "staleness_exponent"),
+    label="asynchronous local training, weighted by staleness",
+)

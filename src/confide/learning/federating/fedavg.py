@@ -1,4 +1,7 @@
-"""Local epochs of DP-SGD, and the mean of the sites' changes. Its kin differ in the lead's step."""
+"""FedAvg (McMahan et al. 2017): each site runs epochs of DP-SGD (Abadi et al. 2016), and the lead averages them.
+
+FedProx, FedAvgM, FedAdam and AvgDiff reuse these rounds.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,13 +19,13 @@ from confide.study import Study
 from confide.values import Vector
 
 
-def averaging(train: Callable[[Plan, Start, Rounds], Steps[None]], *keys: str) -> Method:
-    """A method whose `train` calls `average`."""
-    return Method(_phase, train, local.check, ("site_share", *keys))
+def averaging(train: Callable[[Plan, Start, Rounds], Steps[None]], *keys: str, label: str = "") -> Method:
+    """A method whose `train` calls `average`. `keys` and `label` are as in `Method`."""
+    return Method(_phase, train, local.check, ("site_share", *keys), label)
 
 
 def _phase(study: Study) -> Phase:
-    """Without noise, the differences of sums over changing sites would show single sites, so it says so."""
+    """Without noise, sums over changing sets of sites reveal single sites, so the phase is declared `alone`."""
     sampled, exact = bool(study.training.site_share), study.privacy.exact
     return replace(local.single_sites(study), alone=sampled and exact, sampled=sampled and not exact)
 
@@ -51,4 +54,4 @@ def _train(plan: Plan, start: Start, rounds: Rounds) -> Steps[None]:
     return average(plan, start, rounds, LocalEpochs(plan, start))
 
 
-FEDAVG = averaging(_train)
+FEDAVG = averaging(_train, label="federated averaging of local training")

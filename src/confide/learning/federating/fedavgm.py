@@ -1,4 +1,4 @@
-"""Averaging with momentum at the lead: v ← βv + Δ, θ ← θ + ηv."""
+"""FedAvgM (Hsu et al. 2019): averaging with momentum at the lead, v ← βv + Δ and θ ← θ + ηv."""
 
 import numpy as np
 
@@ -30,4 +30,6 @@ def _train(plan: Plan, start: Start, rounds: Rounds) -> Steps[None]:
     return average(plan, start, rounds, LocalEpochs(plan, start, pace=1 - momentum), step)
 
 
-FEDAVGM = averaging(_train, "server_learning_rate", "server_momentum")
+FEDAVGM = averaging(
+    _train, "server_learning_rate", "server_momentum", label="federated averaging with server momentum"
+)

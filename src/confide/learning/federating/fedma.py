@@ -7,7 +7,7 @@ other half. A unit that is not in use has weights of 0 and is frozen, so every a
 import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,11 +20,13 @@ from confide.learning.federating.matching import match
 from confide.learning.federating.method import Method
 from confide.learning.federating.rounds import Rounds
 from confide.learning.federating.start import Start
-from confide.learning.networks import model_class
-from confide.learning.networks.base import Model
-from confide.learning.networks.building import places_of, without_values
+from confide.learning.networks.building import places_of
+from confide.learning.networks.learner import NetworkLearner
 from confide.study import Study
 from confide.values import Index, Vector
+
+if TYPE_CHECKING:
+    from confide.learning.networks.base import Model
 
 DEFAULT_ROUNDS = 5
 # Units match while their squared distance is within about one part in this of their squared size.
@@ -43,7 +45,7 @@ class Layer:
         return np.delete(np.hstack([self.incoming, self.outgoing]), used, axis=0).ravel()
 
 
-def hidden_layers(model: Model) -> list[Layer]:
+def hidden_layers(model: "Model") -> list[Layer]:
     place: dict[Any, Index] = places_of(model)
     layers = []
     for layer, after in pairwise(model.chain()):
@@ -98,7 +100,7 @@ def _train(plan: Plan, start: Start, rounds: Rounds) -> Steps[None]:
 
 
 def _depth(study: Study) -> int:
-    return len(without_values(study).chain())
+    return NetworkLearner.of(study).chain_length(study)
 
 
 def _phase(study: Study) -> Phase:
@@ -109,7 +111,6 @@ def _phase(study: Study) -> Phase:
 
 def _check(study: Study) -> None:
     local.check(study)
-    model_class(study).check(study)
     if _depth(study) < 2:
         raise ConfideError(
             f"training.method: fedma matches the units of dense or convolutional hidden layers, which a "
@@ -117,4 +118,4 @@ def _check(study: Study) -> None:
         )
 
 
-FEDMA = Method(_phase, _train, _check)
+FEDMA = Method(_phase, _train, _check, label="matched averaging of local training (FedMA)")

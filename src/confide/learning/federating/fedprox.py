@@ -1,4 +1,4 @@
-"""FedProx: averaging, with a penalty that keeps each site near the round's model."""
+"""FedProx (Li et al. 2020): averaging, with a penalty that keeps each site near the round's model."""
 
 from confide.federation.steps import Plan, Steps
 from confide.learning.federating.fedavg import average, averaging
@@ -14,4 +14,4 @@ def _train(plan: Plan, start: Start, rounds: Rounds) -> Steps[None]:
     return average(plan, start, rounds, LocalEpochs(plan, start, proximal=proximal))
 
 
-FEDPROX = averaging(_train, "proximal")
+FEDPROX = averaging(_train, "proximal", label="federated averaging with a proximal penalty (FedProx)")

@@ -1,4 +1,4 @@
-"""One step a round, on all patients. The sites share the noise."""
+"""FedSGD (McMahan et al. 2017): one gradient step a round, on all patients. Each site adds a share of the noise."""
 
 import math
 
@@ -40,4 +40,4 @@ def _check(study: Study) -> None:
             )
 
 
-FEDSGD = Method(_phase, _train, _check)
+FEDSGD = Method(_phase, _train, _check, label="federated gradient descent")

@@ -1,4 +1,4 @@
-"""Incremental learning: the model goes from site to site, once (IIL) or round and round (CIIL)."""
+"""Incremental learning (Sheller et al. 2018): the model visits the sites in turn, once (IIL) or in cycles (CIIL)."""
 
 from dataclasses import replace
 
@@ -31,5 +31,12 @@ def _check_once(study: Study) -> None:
         )
 
 
-CIIL = Method(local.single_sites, _train, local.check)
-IIL = Method(lambda study: replace(local.single_sites(study), releases=1), _train, _check_once)
+CIIL = Method(
+    local.single_sites, _train, local.check, label="cyclic training at one site after another (CIIL)"
+)
+IIL = Method(
+    lambda study: replace(local.single_sites(study), releases=1),
+    _train,
+    _check_once,
+    label="training at one site after another (IIL)",
+)

@@ -17,9 +17,11 @@ class Method:
     """A way to train. `phase` is what its rounds release; `check` refuses settings that it cannot use.
 
     `keys` are those of `[training]` that it takes beyond the ones that are common to methods.
+    `label` names it in the report, after "trained by".
     """
 
     phase: Callable[[Study], Phase]
     train: Callable[[Plan, Start, Rounds], Steps[None]]
     check: Callable[[Study], None]
     keys: tuple[str, ...] = ()
+    label: str = ""

@@ -1,4 +1,4 @@
-"""The median or a trimmed mean of the sites' changes, weight by weight, which a few bad sites cannot drag far."""
+"""The coordinate-wise median or trimmed mean of the sites' changes (Yin et al. 2018), which resists a few bad sites."""
 
 import math
 from functools import partial
@@ -31,5 +31,9 @@ def _train(plan: Plan, start: Start, rounds: Rounds, trim: float = DEFAULT_TRIM)
         yield from rounds.finish(weights)
 
 
-MEDIAN = Method(local.single_sites, partial(_train, trim=0.5), local.check)
-TRIMMED_MEAN = Method(local.single_sites, _train, local.check, ("trim",))
+MEDIAN = Method(
+    local.single_sites, partial(_train, trim=0.5), local.check, label="the median of the sites' local updates"
+)
+TRIMMED_MEAN = Method(
+    local.single_sites, _train, local.check, ("trim",), label="a trimmed mean of the sites' local updates"
+)

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.special import logit
 
@@ -69,7 +68,7 @@ def starting_point(plan: Plan, prepared: Prepared) -> Start:
     offset = np.zeros(heads)
     offset[0] = math.log(balance.ratio) * (-1 if balance.rare else 1)
     intercept = logit(prepared.prevalence) - offset
-    module.linear.bias.data = torch.tensor(intercept, dtype=torch.float32)
+    module.linear.bias.data = module.linear.bias.new_tensor(intercept)
     places, linear = places_of(module), set(module.linear.parameters())
 
     # A tight clip means less noise and more bias, so it loosens as the signal grows.

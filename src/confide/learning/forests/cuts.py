@@ -56,7 +56,7 @@ class Cutter:
     random: np.random.Generator
 
     @classmethod
-    def of(cls, study: Study, scaled: Transform, seed: int) -> Self:
+    def of(cls, study: Study, scaled: Transform, seed: int, *, by_spread: bool) -> Self:
         """The scaling is rounded, so that the forest does not depend on how the sites' sums were."""
         with np.errstate(divide="ignore"):
             scale = 2 ** (np.round(np.log2(scaled.scale) * 8) / 8)
@@ -65,7 +65,6 @@ class Cutter:
         share = np.where(flags, transform.centre, 0.5)
         # A rare level seldom divides a node. The floor is for a table in which nothing varies.
         chances = np.sqrt(share * (1 - share)) + 1e-12
-        by_spread = study.model.cuts != "range"
         return cls(transform, flags, chances / chances.sum(), by_spread, np.random.default_rng(seed))
 
     def draw(self, paths: Paths, count: int) -> Cuts:

@@ -1,69 +1,39 @@
-"""Growing a forest: extremely randomised trees in an exact study, and blind cuts with noisy leaves under DP."""
+"""Growing a forest.
 
-from dataclasses import replace
-from typing import Any
+An exact study grows extremely randomised trees (Geurts et al. 2006). Under differential privacy the cuts are drawn
+without the outcomes, and the leaves are counted with noise (Jagannathan et al. 2009).
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr, expit, logit
 
-from confide.errors import ConfideError
 from confide.federation.disclosure import small
 from confide.federation.steps import Ask, Plan, Steps, unscored_round
-from confide.kernel.schedule import Phase
 from confide.learning import recalibration
-from confide.learning.federating.method import TRAINING_SHARE
 from confide.learning.forests.cuts import Cuts, Cutter, Paths
 from confide.learning.forests.nodes import NodeCounts
-from confide.learning.networks import model_class
-from confide.learning.networks.forest import Forest, Shape
+from confide.learning.forests.shape import Shape
+from confide.learning.learner import Fitted
 from confide.learning.predictor import Predictor
-from confide.learning.preprocessing import preparation
 from confide.learning.preprocessing.preparation import Prepared
-from confide.study import Study
 from confide.values import LARGEST_VALUE, Index, Vector
 
 # A node's risk leans toward its parent's as if by this many rows.
 _PARENT_ROWS = 1.0
-# A blind cut is the roomiest of this many, so that it seldom repeats an ancestor's.
+# Of this many random cuts, the one in the widest interval is taken, so that it seldom repeats an ancestor's.
 _BLIND_DRAWS = 3
-# The mean of blind trees is far too timid. Recalibration starts from this slope.
+# The mean of random trees stays too close to the prevalence, so recalibration starts from this slope.
 _BLIND_SLOPE = 3.0
 _NO_GAIN = 1e-9
 # An exact risk gives its node's counts, and nodes of two trees may differ by one patient. So logits are rounded.
 _LOGIT_STEP = 1 / 8
 
 
-def is_forest(study: Study) -> bool:
-    return issubclass(model_class(study), Forest)
-
-
-def _shape(study: Study) -> Shape:
-    model = model_class(study)
-    assert issubclass(model, Forest)
-    return model.shape_of(study)
-
-
-def phases(study: Study) -> dict[str, Phase]:
-    """At most the depth plus two releases. Platt scaling on a fitted forest's own rows would only harm it."""
-    for table in ("training", "preprocessing"):
-        for key in getattr(study, table).model_dump(exclude_defaults=True).keys() - {"min_sites"}:
-            raise ConfideError(
-                f"{table}.{key}: a {study.model.kind} is grown, and has no use for it. Remove it."
-            )
-    depth, listed = _shape(study).depth, preparation.phases(study)
-    listed = {name: listed[name] for name in ("census", "moments")}
-    if study.privacy.exact:
-        return listed | {"growing": Phase(NodeCounts, "train", TRAINING_SHARE, releases=depth)}
-    listed["growing"] = Phase(NodeCounts, "train", TRAINING_SHARE)
-    mending = recalibration.phase(study)
-    steps = min(mending.releases, depth - 1)
-    return listed | ({"recalibration": replace(mending, releases=steps)} if steps else {})
-
-
-def grow(plan: Plan, prepared: Prepared) -> Steps[tuple[Predictor, dict[str, Any]]]:
+def grow(plan: Plan, prepared: Prepared, shape: Shape, cutter: Cutter) -> Steps[Fitted]:
+    """A forest of at most this `shape`, whose cuts `cutter` proposes, and the metrics of its growing."""
     study, heads = plan.study, len(plan.study.heads)
-    trees = _Trees(_shape(study), heads, Cutter.of(study, prepared.transform, plan.seed))
+    trees = _Trees(shape, heads, cutter)
     rounds = yield from (
         _by_gain(plan, trees, prepared) if study.privacy.exact else _blindly(plan, trees, prepared)
     )

@@ -1,12 +1,10 @@
-"""What training needs from a model."""
+"""The base class of the torch modules. A module maps preprocessed rows to one logit for each head."""
 
 import torch
 from torch import Tensor, nn
 
 from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
-
-MAX_WEIGHTS = 10_000_000
 
 
 class Model(nn.Module):
@@ -23,17 +21,15 @@ class Model(nn.Module):
     block = 1024
     # Whether it is worth moving to a GPU.
     heavy = False
-    # The least that the loss is taken to curve in a logit, which sets the longest step.
+    # A lower bound on the loss's second derivative in a logit, which limits the step size.
     curvature = 0.02
-    # Scales the lead's steps off the linear path. A step moves every weight alike, so wide layers need less.
+    # Scales the lead's step size for hidden layers. Adam moves every weight equally far, so wide layers need less.
     pace = 1.0
-    # The most that a site's own steps take by default. The rate that suits a linear path kills a deep one's units.
+    # Caps the default learning rate of local training. A rate that suits a linear model kills a deep one's ReLUs.
     local_rate = float("inf")
     draws = 0
     # What `training.personal = "last"` means, of the layers that the model has.
     last_layers: tuple[str, ...] = ("linear", "output")
-    # Keys of `[model]` that are refused for a model that does not list them too.
-    own_keys: tuple[str, ...] = ()
 
     def __init__(self, study: Study, inputs: int, capacity: float) -> None:
         super().__init__()
@@ -60,7 +56,3 @@ class Model(nn.Module):
         FedMA reorders their units, and takes a unit whose weights are 0 for absent.
         """
         return []
-
-    @classmethod
-    def check(cls, study: Study) -> None:
-        """Raise ConfideError for settings that this model cannot use."""

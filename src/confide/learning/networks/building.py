@@ -1,42 +1,38 @@
 """Making a study's model, and laying its weights out in the one flat vector that travels."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch.overrides import TorchFunctionMode
 
 from confide.data.encoding import Encoding
 from confide.learning.networks import model_class
-from confide.learning.networks.base import Model
 from confide.study import Study
 from confide.values import Index
 
-_VALUES_ALONE = ("normal_", "sub_", "add", "sub", "mul", "div", "__rdiv__", "mean")
+# Torch takes seconds to import, so only building a model imports it.
+if TYPE_CHECKING:
+    import torch
 
-
-class _Unfilled(TorchFunctionMode):
-    """Skips steps that set values alone. For them the meta device would import torch's compiler, in a second."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if getattr(func, "__name__", "") not in _VALUES_ALONE:
-            return func(*args, **kwargs)
-        return torch.broadcast_tensors(*filter(torch.is_tensor, (*args, *kwargs.values())))[0]
+    from confide.learning.networks.base import Model
 
 
 def without_values(study: Study) -> Model:
     """The model's shapes alone, which take no memory however large it is."""
-    with torch.device("meta"), _Unfilled():
-        return model_class(study)(study, Encoding(study).projected_width, 1)
+    import torch
+
+    module = model_class(study)
+    with torch.device("meta"):
+        return module(study, Encoding(study).projected_width, 1)
 
 
 def build(study: Study, inputs: int, capacity: float, seed: int = 0) -> Model:
-    """A new model. The caller's own torch generator stays where it was."""
+    """A new model for rows of `inputs` columns, whose weights follow from `seed`. Torch's generator is restored."""
+    import torch
+
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return model_class(study)(study, inputs, capacity)
@@ -47,7 +43,7 @@ def trainable(module: torch.nn.Module) -> list[torch.nn.Parameter]:
 
 
 def flat_weights(module: torch.nn.Module) -> NDArray[np.float32]:
-    return torch.nn.utils.parameters_to_vector(trainable(module)).detach().numpy()
+    return np.concatenate([parameter.detach().numpy().ravel() for parameter in trainable(module)])
 
 
 def places_of(module: torch.nn.Module) -> dict[torch.Tensor, Index]:

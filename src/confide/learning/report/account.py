@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import NotRequired
 
-from confide.learning.report import curves, summary
+from confide.learning.learner import Learner
+from confide.learning.report import summary
 from confide.learning.report.comparisons import yardsticks
-from confide.learning.report.methods import development, forest_sentence, methods_paragraph
-from confide.learning.report.performance import outcome_sections, undrawn
+from confide.learning.report.methods import development, methods_paragraph
+from confide.learning.report.performance import outcome_sections
 from confide.learning.report.together import together_sections
 from confide.report import words
 from confide.report.blocks import Account, Block, Figure, Figures, Section, Text
@@ -55,7 +56,7 @@ def trained_account(
         )
     done = f"{about} It learned from {counts['train']} at {words.sites(found)}, and {tested}.".strip()
     paragraph = methods_paragraph(study, found, "developed", f"{development(study, found)} {method}".strip())
-    training = Section("Training", [_training(study, found)])
+    training = Section("Training", [Learner.of(study).training_block(study, found)])
     kind = "Development and validation"
     return model_account(study, found, kind, done, paragraph, origin, sections, after=[training])
 
@@ -118,26 +119,3 @@ def _participants(study: Study, metrics: Record) -> Block:
     )
     noise = "" if study.privacy.exact else " The counts carry privacy noise, whose 95% range follows the ±."
     return Figures([Figure("participants", f"Flow of participants.{noise}", chart)])
-
-
-def _training(study: Study, metrics: Record) -> Block:
-    if "forest" in metrics:
-        return Text(forest_sentence(study, metrics))
-    rounds, best = metrics["rounds"], metrics["best_round"]
-    if any(figures["loss"] is None for figures in rounds):
-        return Text(
-            f"There were no validation patients, or too few, so the last of {counted(len(rounds), 'round')} was kept."
-        )
-    band = "" if study.privacy.exact else " The band is the 95% range of the privacy noise."
-    rule = "lower" if study.privacy.exact else "lower by more than the noise could explain"
-    captions = {
-        "loss": f"Validation loss. Round {best:d}, in orange, was kept: the last, unless an earlier one is {rule}.",
-        "accuracy": f"Validation accuracy, at a threshold of 50%.{band}",
-    }
-    charts = {name: curves.by_round(rounds, best, name) for name in captions}
-    absent = {
-        name: f"{undrawn(study, f'Validation {name} by round')} Round {best:d} was kept." for name in captions
-    }
-    return Figures(
-        [Figure(name, (captions if chart else absent)[name], chart) for name, chart in charts.items()]
-    )

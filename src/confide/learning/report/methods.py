@@ -1,44 +1,16 @@
 """The study's methods, as a paragraph for a paper."""
 
+from confide.learning.learner import Learner
 from confide.learning.report.summary import validation_by
 from confide.report.facts import Record
 from confide.report.words import budget, defined_outcomes, listed, marked_sites
 from confide.study import Study
 from confide.wording import counted
 
-_MODELS = {
-    "dcn": "a Deep & Cross Network with a linear path",
-    "logistic": "a logistic regression",
-    "mlp": "a multilayer perceptron with a linear path",
-    "svm": "a linear support vector machine",
-    "tree": "a decision tree",
-    "forest": "a forest of randomised trees",
-}
-_METHODS = {
-    "avgdiff": "averaged differences of local training (AvgDiff)",
-    "ciil": "cyclic training at one site after another (CIIL)",
-    "fedadam": "federated averaging with Adam at the server",
-    "fedasync": "asynchronous local training, weighted by staleness",
-    "fedavg": "federated averaging of local training",
-    "fedavgm": "federated averaging with server momentum",
-    "fedma": "matched averaging of local training (FedMA)",
-    "fedprox": "federated averaging with a proximal penalty (FedProx)",
-    "fedsgd": "federated gradient descent",
-    "iil": "training at one site after another (IIL)",
-    "median": "the median of the sites' local updates",
-    "trimmed_mean": "a trimmed mean of the sites' local updates",
-}
-_BALANCING = {"weights": "class weights", "oversample": "oversampling", "smote": "SMOTE"}
-
 
 def methods_paragraph(study: Study, metrics: Record, verb: str, fitting: str) -> str:
     """`verb` says what the study did with the model, and `fitting` how it was fitted."""
-    model = _MODELS.get(study.model.kind, f"a {study.model.kind} model")
-    if study.model.kind == "birnn":
-        cell, sharing = (study.model.cell or "gru").upper(), study.model.sharing or "hard"
-        model = f"a bidirectional {cell} with {sharing.replace('none', 'no')} sharing between outcomes"
-    if study.model.hidden:
-        model += f" (hidden layers of {listed(study.model.hidden)} units)"
+    model = Learner.of(study).described(study)
     outcomes = defined_outcomes(study)
     sites = marked_sites(metrics)
     sentences = [
@@ -88,40 +60,14 @@ def _sampling(study: Study) -> list[str]:
 
 
 def development(study: Study, metrics: Record) -> str:
-    settings = study.preprocessing
-    steps = ["standardised"]
-    steps += [f"reduced to {settings.pca} principal components shared by all sites"] * bool(settings.pca)
-    steps += [f"perturbed in training (SD {settings.input_noise:g})"] * bool(settings.input_noise)
-    balanced = (
-        f" Classes were balanced by {_BALANCING[settings.balance]}." if settings.balance != "none" else ""
+    """How the patients were split, and how the learner fitted the model."""
+    learner, parts = Learner.of(study), zip(("training", "validation", "test"), study.data.split, strict=True)
+    shares = listed(f"{part} ({share:.0%})" for part, share in parts if share)
+    return (
+        f"Patients, with all their records, were assigned at random to {shares}. "
+        + learner.how_fitted(study, metrics)
+        + f" The model is based on {learner.source}." * bool(learner.source)
     )
-    method = _METHODS.get(study.training.method, study.training.method)
-    shares = (
-        f"{part} ({share:.0%})"
-        for part, share in zip(("training", "validation", "test"), study.data.split, strict=True)
-        if share
-    )
-    assigned = f"Patients, with all their records, were assigned at random to {listed(shares)}. "
-    if "forest" in metrics:
-        return assigned + forest_sentence(study, metrics)
-    return assigned + (
-        f"Predictors were {listed(steps)}.{balanced} The model was trained by {method} for "
-        f"{counted(len(metrics['rounds']), 'round')}. That of round {metrics['best_round']:d} was kept, and "
-        "recalibrated by Platt scaling on the training patients."
-    )
-
-
-def forest_sentence(study: Study, metrics: Record) -> str:
-    forest = metrics["forest"]
-    size = f"The model has {counted(forest['trees'], 'tree')} with {forest['leaves']:,d} leaves in all."
-    if study.privacy.exact:
-        return (
-            f"{size} They grew in {counted(len(metrics['rounds']), 'round')}, each node taking the best of a few "
-            "random cuts by information gain. Risks are the mean over the trees, and were not recalibrated."
-        ) + (study.privacy.min_group > 1 and "min_group" in metrics.get("privacy", ())) * (
-            f" Each leaf holds {study.privacy.min_group} patients or more, and its risk was rounded."
-        )
-    return f"{size} Their cuts were drawn with no look at an outcome, and their leaves were counted once, with noise."
 
 
 def _protection(study: Study) -> str:

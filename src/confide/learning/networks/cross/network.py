@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from confide.learning.networks.tabular import MLP
+from confide.learning.networks.cross.learner import DeepAndCrossLearner
+from confide.learning.networks.tabular.network import MLP
 from confide.study import Study
-
-DEFAULT_CROSS = 2
 
 
 class Cross(nn.Module):
@@ -24,12 +23,11 @@ class Cross(nn.Module):
 class DeepAndCross(MLP):
     """The last cross layer's x is x₀ plus what the layers added, and x₀ already has the linear path."""
 
-    own_keys = ("cross",)
     last_layers = (*MLP.last_layers, "crossed")
 
     def __init__(self, study: Study, inputs: int, capacity: float) -> None:
         super().__init__(study, inputs, capacity)
-        self.cross = nn.ModuleList(Cross(inputs) for _ in range(study.model.cross or DEFAULT_CROSS))
+        self.cross = nn.ModuleList(Cross(inputs) for _ in range(DeepAndCrossLearner.of(study).cross))
         self.crossed = nn.Linear(inputs, len(study.heads), bias=False)
 
     def forward(self, rows: Tensor) -> Tensor:

@@ -10,13 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from confide.errors import ConfideError
-from confide.learning.networks.tabular import Logistic
+from confide.learning.networks.experts.learner import EXPERT_WIDTH, TOWER_WIDTH, ExpertsLearner
+from confide.learning.networks.tabular.network import Logistic
 from confide.study import Study
 
-DEFAULT_HIDDEN, DEFAULT_EXPERTS = (64, 32), 4
-DEFAULT_CONTRAST, DEFAULT_VIEW_NOISE = 0.1, 0.3
-_EXPERT_WIDTH, _TOWER_WIDTH = 16, 8
 _TEMPERATURE = 0.5
 
 
@@ -25,35 +22,25 @@ class Experts(Logistic):
 
     block = 128
     last_layers = ("linear", "towers")
-    own_keys = ("experts", "contrast", "view_noise")
 
     def __init__(self, study: Study, inputs: int, capacity: float) -> None:
         super().__init__(study, inputs, capacity)
-        settings = study.model
-        widths, self.count = (
-            (inputs, *(settings.hidden or DEFAULT_HIDDEN)),
-            settings.experts or DEFAULT_EXPERTS,
-        )
+        settings = ExpertsLearner.of(study)
+        widths, self.count = (inputs, *settings.hidden), settings.experts
         self.extractor = nn.ModuleList(nn.Linear(before, after) for before, after in pairwise(widths))
-        self.experts = nn.Linear(widths[-1], _EXPERT_WIDTH * self.count)
+        self.experts = nn.Linear(widths[-1], EXPERT_WIDTH * self.count)
         self.gates = nn.ModuleList(nn.Linear(widths[-1], self.count, bias=False) for _ in study.outcomes)
         self.towers = nn.ModuleList(
             nn.Sequential(
-                nn.Linear(_EXPERT_WIDTH, _TOWER_WIDTH),
+                nn.Linear(EXPERT_WIDTH, TOWER_WIDTH),
                 nn.ReLU(),
-                nn.Linear(_TOWER_WIDTH, len(outcome.heads(name)), bias=False),
+                nn.Linear(TOWER_WIDTH, len(outcome.heads(name)), bias=False),
             )
             for name, outcome in study.outcomes.items()
         )
-        self.contrast = DEFAULT_CONTRAST if settings.contrast is None else settings.contrast
-        self.view_noise = DEFAULT_VIEW_NOISE if settings.view_noise is None else settings.view_noise
+        self.contrast, self.view_noise = settings.contrast, settings.view_noise
         self.draws = 2 * inputs
         self.pace = min(0.5, 4 / math.sqrt(inputs))
-
-    @classmethod
-    def check(cls, study: Study) -> None:
-        if study.model.dropout:
-            raise ConfideError("model.dropout: `experts` has `view_noise` in its place. Remove it.")
 
     def forward(self, rows: Tensor, draws: Tensor | None = None) -> Tensor:
         view, other = (rows, None) if draws is None else (self._noisy(rows, own) for own in draws.chunk(2, 1))
@@ -74,13 +61,15 @@ class Experts(Logistic):
 
     def _embedded(self, units: Tensor, *, key: bool = False) -> Tensor:
         for place, layer in enumerate(self.extractor):
-            # Past the layer's hooks, the engine does not take a key's pass for a second use.
+            # Calling `forward` skips the engine's hooks, which would count a key's pass as a second use of the layer.
             units = (layer.forward if key else layer)(units.relu() if place else units)
         return units
 
     def _contrastive_loss(self, embedding: Tensor, other: Tensor) -> Tensor:
-        """InfoNCE with no gradient through the keys. Other patients cannot be the negatives, or one would move
-        all their gradients. So the negative is the patient's own other view, with its columns out of place.
+        """InfoNCE (van den Oord et al. 2018), with no gradient through the keys.
+
+        Other patients cannot be the negatives, because one patient would then change all their gradients. So the
+        negative is the patient's own second view, with its columns shifted by one.
         """
         with torch.no_grad():
             positive, negative = (_unit(self._embedded(view, key=True)) for view in (other, other.roll(1, 1)))

@@ -7,14 +7,12 @@ nothing to fall back on.
 import torch
 from torch import Tensor, nn
 
-from confide.errors import ConfideError
 from confide.learning.networks.dropout import dropped
 from confide.learning.networks.recurrent import Recurrent
-from confide.learning.networks.tabular import Logistic
+from confide.learning.networks.sequences.learner import BiLSTMLearner, DeepMoodLearner
+from confide.learning.networks.tabular.network import Logistic
 from confide.study import Study
 
-DEEPMOOD_WIDTH, DEEPMOOD_FACTORS = 8, 8
-BILSTM_WIDTHS, BILSTM_DROPOUT = (16, 16), 0.2
 # At the usual size of first weights, two layers pass on so little that plain gradient steps stall.
 _BILSTM_GAINS = (4, 3)
 
@@ -91,24 +89,16 @@ class DeepMood(_OnSequences):
     """A masked biGRU for each view, and a head that fuses their last states (Cao et al. 2017)."""
 
     last_layers = ("linear", "fusion")
-    own_keys = ("fusion", "factors")
 
     def __init__(self, study: Study, inputs: int, capacity: float) -> None:
         super().__init__(study, inputs, capacity)
-        settings, views = study.model, len(self.array_shapes)
-        (width,) = settings.hidden or (DEEPMOOD_WIDTH,)
+        settings, views = DeepMoodLearner.of(study), len(self.array_shapes)
+        (width,) = settings.hidden
         self.views = nn.ModuleList(Recurrent(shape[-1], width) for shape in self.array_shapes.values())
-        fusion = FUSIONS[settings.fusion or "fc"]
-        self.fusion = fusion(views, 2 * width, settings.factors or DEEPMOOD_FACTORS, len(study.heads))
-        self.rate = settings.dropout or 0.0
+        fusion = FUSIONS[settings.fusion]
+        self.fusion = fusion(views, 2 * width, settings.factors, len(study.heads))
+        self.rate = settings.dropout
         self.draws = views * 2 * width if self.rate else 0
-
-    @classmethod
-    def check(cls, study: Study) -> None:
-        if not study.array_shapes or any(len(shape) != 2 for shape in study.array_shapes.values()):
-            raise ConfideError('model.kind: `deepmood` reads sequences. Add a feature with kind = "keys".')
-        if len(study.model.hidden or ()) > 1:
-            raise ConfideError("model.hidden: `deepmood` has one width, for each direction of each view.")
 
     def forward(self, rows: Tensor, *arrays: Tensor) -> Tensor:
         views = len(self.views)
@@ -121,27 +111,19 @@ class DeepMood(_OnSequences):
 
 
 class BiLSTM(_OnSequences):
-    """Two biLSTM layers, each followed by dropout, and a dense layer on the mean state."""
+    """Two biLSTM layers (Graves and Schmidhuber 2005) with dropout, and a dense layer on the mean state."""
 
     def __init__(self, study: Study, inputs: int, capacity: float) -> None:
         super().__init__(study, inputs, capacity)
-        first, second = study.model.hidden or BILSTM_WIDTHS
+        settings = BiLSTMLearner.of(study)
+        first, second = settings.hidden
         ((_, channels),) = self.array_shapes.values()
         self.first, self.second = Recurrent(channels, first, "lstm"), Recurrent(2 * first, second, "lstm")
         for layer, gain in zip((self.first, self.second), _BILSTM_GAINS, strict=True):
             layer.input_weight.data *= gain
         self.output = nn.Linear(2 * second, len(study.heads), bias=False)
-        self.rate = BILSTM_DROPOUT if study.model.dropout is None else study.model.dropout
+        self.rate = settings.dropout
         self.draws = 2 * (first + second) if self.rate else 0
-
-    @classmethod
-    def check(cls, study: Study) -> None:
-        if [len(shape) for shape in study.array_shapes.values()] != [2]:
-            raise ConfideError(
-                'model.kind: `bilstm` reads one sequence. Give one feature with kind = "motion".'
-            )
-        if len(study.model.hidden or BILSTM_WIDTHS) != 2:
-            raise ConfideError("model.hidden: `bilstm` has two layers. Give two widths, as in [16, 16].")
 
     def forward(self, rows: Tensor, steps: Tensor, draws: Tensor | None = None) -> Tensor:  # type: ignore[override]
         (steps, mask), split = _masked(steps), 2 * self.first.width

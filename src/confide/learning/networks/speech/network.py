@@ -5,14 +5,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from confide.errors import ConfideError
 from confide.learning.networks.dropout import dropped
-from confide.learning.networks.tabular import Logistic
+from confide.learning.networks.speech.learner import CONVOLUTIONS, MfccCNNLearner
+from confide.learning.networks.tabular.network import Logistic
 from confide.study import Study
-
-# The channels of the three convolutions, and then the dense layers' widths.
-WIDTHS, DROPOUT = (32, 64, 128, 64, 32), 0.1
-_CONVOLUTIONS = 3
 
 
 def _above_average(units: Tensor) -> Tensor:
@@ -23,7 +19,7 @@ def _above_average(units: Tensor) -> Tensor:
 class MfccCNN(Logistic):
     """Three 3 × 3 convolutions with ReLU and 2 × 2 pooling, the mean over time, and dense layers with dropout.
 
-    It offers FedMA no `chain`: halved and shrunk in each of five layers, its signal dies out.
+    It has no `chain` for FedMA, which trains half of each layer: the signal would vanish over five such layers.
     """
 
     block = 16
@@ -31,33 +27,20 @@ class MfccCNN(Logistic):
 
     def __init__(self, study: Study, inputs: int, capacity: float) -> None:
         super().__init__(study, inputs, capacity)
-        self.array_shapes, widths = study.array_shapes, study.model.hidden or WIDTHS
-        channels, self.widths = (1, *widths[:_CONVOLUTIONS]), widths[_CONVOLUTIONS:]
+        settings = MfccCNNLearner.of(study)
+        self.array_shapes, widths, self.rate = study.array_shapes, settings.hidden, settings.dropout
+        channels, self.widths = (1, *widths[:CONVOLUTIONS]), widths[CONVOLUTIONS:]
         self.convolutions = nn.ModuleList(nn.Conv2d(*pair, 3, padding=1) for pair in pairwise(channels))
         self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in pairwise((channels[-1], *self.widths)))
         self.output = nn.Linear(widths[-1], len(study.heads), bias=False)
-        # torch's own start shrinks the signal at every layer, and a few rounds cannot win that back.
+        # Torch's default initialisation shrinks the signal at every layer, and a few rounds cannot win that back.
         for layer in (*self.convolutions, *self.hidden):
             weight, bias = layer.parameters()
             nn.init.kaiming_normal_(weight)
             weight.data -= weight.data.mean(tuple(range(1, weight.dim())), keepdim=True)
             nn.init.zeros_(bias)
         self.pace = min(0.05, 4 / max(widths))
-        self.rate = DROPOUT if study.model.dropout is None else study.model.dropout
         self.draws = sum(self.widths) if self.rate else 0
-
-    @classmethod
-    def check(cls, study: Study) -> None:
-        if [feature.kind for feature in study.array_features.values()] != ["mfcc"]:
-            raise ConfideError(
-                'model.kind: `mfcc-cnn` reads one recording. Give one feature with kind = "mfcc".'
-            )
-        widths = study.model.hidden or WIDTHS
-        if len(widths) <= _CONVOLUTIONS or min(widths) < 2:
-            raise ConfideError(
-                "model.hidden: give `mfcc-cnn` the channels of its three convolutions and then one or more "
-                f"dense widths, each 2 or more, as in {list(WIDTHS)}."
-            )
 
     def forward(self, rows: Tensor, mfccs: Tensor, draws: Tensor | None = None) -> Tensor:  # type: ignore[override]
         maps = mfccs.masked_fill(mfccs.isnan(), 0)[:, None]

@@ -6,31 +6,28 @@ import torch
 from torch import Tensor, nn
 
 from confide.data.windows.settings import Windows
-from confide.errors import ConfideError
-from confide.learning.networks.daily_scaling import daily_scaling
+from confide.learning.networks.birnn.daily_scaling import daily_scaling
+from confide.learning.networks.birnn.learner import DEFAULT_WIDTH, BiRNNLearner
 from confide.learning.networks.dropout import dropped
 from confide.learning.networks.recurrent import Recurrent
-from confide.learning.networks.tabular import Logistic
+from confide.learning.networks.tabular.network import Logistic
 from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
 
-DEFAULT_WIDTH = 8
 _ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}
 # In standard deviations.
 _FURTHEST = 4.0
-_TYING_METHODS = ("fedsgd", "fedavg", "fedprox", "fedavgm", "fedadam", "avgdiff")
 
 
 class Trunk(nn.Module):
     """A dense layer for each group of daily features, and then the biRNN's last states."""
 
-    def __init__(self, study: Study, windows: Windows, width: int) -> None:
+    def __init__(self, settings: BiRNNLearner, windows: Windows) -> None:
         super().__init__()
-        self.activation, self.members = _ACTIVATIONS[study.model.activation or "tanh"], windows.groups
-        shares = study.model.groups or {name: len(places) for name, places in self.members.items()}
-        widths = [max(1, round(width * shares[name] / sum(shares.values()))) for name in self.members]
-        self.groups = nn.ModuleList(map(nn.Linear, map(len, self.members.values()), widths))
-        self.recurrent = Recurrent(sum(widths), width, study.model.cell or "gru")
+        self.activation, self.members = _ACTIVATIONS[settings.activation], windows.groups
+        layers = settings.group_layers(windows)
+        self.groups = nn.ModuleList(nn.Linear(*layer) for layer in layers)
+        self.recurrent = Recurrent(sum(units for _, units in layers), settings.hidden[0], settings.cell)
 
     def forward(self, days: Tensor, present: Tensor) -> Tensor:
         parts = [layer(days[:, :, at]) for layer, at in zip(self.groups, self.members.values(), strict=True)]
@@ -40,12 +37,12 @@ class Trunk(nn.Module):
 class Tower(nn.Module):
     """One outcome's own layers: the first twice as wide as the biRNN, the second as wide."""
 
-    def __init__(self, study: Study, width: int, heads: int) -> None:
+    def __init__(self, activation: str, width: int, heads: int) -> None:
         super().__init__()
-        self.activation = _ACTIVATIONS[study.model.activation or "tanh"]
+        self.activation = _ACTIVATIONS[activation]
         self.first, self.second = nn.Linear(2 * width, 2 * width), nn.Linear(2 * width, width)
         self.output = nn.Linear(width, heads, bias=False)
-        # Torch's own start would shrink the signal in each layer, and plain SGD would then hardly move.
+        # Torch's default initialisation would shrink the signal in each layer, and plain SGD would then hardly move.
         for layer in self.first, self.second, self.output:
             nn.init.kaiming_uniform_(layer.weight, nonlinearity="linear")
 
@@ -60,22 +57,18 @@ class BiRNN(Logistic):
     """
 
     last_layers = ("linear", "towers")
-    own_keys = ("sharing", "cell", "activation", "groups")
 
     def __init__(self, study: Study, inputs: int, capacity: float) -> None:
         super().__init__(study, inputs, capacity)
         assert study.windows
-        settings, windows, self.study = study.model, study.windows, study
-        (width,), self.array_shapes = settings.hidden or (DEFAULT_WIDTH,), study.array_shapes
-        # Trunks start alike, or drawing them together would mix units that have nothing in common.
-        trunk, count = (
-            Trunk(study, windows, width),
-            len(study.outcomes) if settings.sharing in ("soft", "none") else 1,
-        )
+        settings, windows, self.study = BiRNNLearner.of(study), study.windows, study
+        (width,), self.array_shapes, self.sharing = settings.hidden, study.array_shapes, settings.sharing
+        # The trunks start equal, because soft sharing averages them unit by unit.
+        trunk, count = Trunk(settings, windows), settings.trunks(study)
         self.trunks = nn.ModuleList(deepcopy(trunk) for _ in range(count))
         heads = [len(outcome.heads(name)) for name, outcome in study.outcomes.items()]
-        self.towers = nn.ModuleList(Tower(study, width, count) for count in heads)
-        self.rate = settings.dropout or 0.0
+        self.towers = nn.ModuleList(Tower(settings.activation, width, count) for count in heads)
+        self.rate = settings.dropout
         self.draws = len(heads) * 2 * width if self.rate else 0
         self.block = min(576, max(32, 2**17 // (windows.days * width * count)))
         self.pace = min(1, DEFAULT_WIDTH / width)
@@ -89,18 +82,6 @@ class BiRNN(Logistic):
         rows, days = super().example()
         return [rows, self.centre + days / self.scale]
 
-    @classmethod
-    def check(cls, study: Study) -> None:
-        settings = study.model
-        if not study.windows:
-            raise ConfideError("model.kind: `birnn` reads the days of a window. Add a `[windows]` table.")
-        if len(settings.hidden or ()) > 1:
-            raise ConfideError("model.hidden: `birnn` has one width, which sets all its layers. Write [32].")
-        if settings.sharing == "soft" and study.training.method not in _TYING_METHODS:
-            raise ConfideError(f"model.sharing: `soft` needs one of the methods {', '.join(_TYING_METHODS)}.")
-        if settings.groups and settings.groups.keys() != study.windows.groups.keys():
-            raise ConfideError(f"model.groups: give a share for each of {', '.join(study.windows.groups)}.")
-
     def adopt(self, transform: Transform) -> None:
         for buffer, values in zip(
             (self.centre, self.scale), daily_scaling(self.study, transform), strict=True
@@ -108,9 +89,7 @@ class BiRNN(Logistic):
             buffer.copy_(torch.from_numpy(values))
 
     def tied(self) -> list[list[nn.Parameter]]:
-        return (
-            [list(trunk.parameters()) for trunk in self.trunks] if self.study.model.sharing == "soft" else []
-        )
+        return [list(trunk.parameters()) for trunk in self.trunks] if self.sharing == "soft" else []
 
     def forward(self, rows: Tensor, days: Tensor, draws: Tensor | None = None) -> Tensor:  # type: ignore[override]
         missing = days.isnan()

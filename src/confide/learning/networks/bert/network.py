@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from confide.data.pretrained.weights import transformer
 from confide.data.text.settings import Tokens
 from confide.errors import ConfideError
-from confide.learning.networks.base import MAX_WEIGHTS
-from confide.learning.networks.tabular import Logistic
+from confide.learning.learner import MAX_WEIGHTS
+from confide.learning.networks.bert.learner import BertLearner
+from confide.learning.networks.tabular.network import Logistic
 from confide.study import Study
 
-ADAPTER_WIDTH = 8
 # Where each family keeps its layers.
 _LAYERS = {
     **dict.fromkeys(("bert", "roberta", "xlm-roberta"), "encoder.layer"),
@@ -25,7 +25,10 @@ _LAYERS = {
 
 
 class Adapter(nn.Module):
-    """A narrow detour after a layer (Houlsby et al. 2019). The lead steps all weights alike, hence the factors."""
+    """A residual bottleneck after a layer (Houlsby et al. 2019).
+
+    The lead uses one step size for all weights, so constant factors scale each layer's effect to its width.
+    """
 
     def __init__(self, width: int, narrow: int) -> None:
         super().__init__()
@@ -39,7 +42,7 @@ class Adapter(nn.Module):
 
 
 class Changed(nn.Module):
-    """A frozen dense layer or layer norm, plus a trainable one like it. Weight decay so leads back to the first."""
+    """A frozen dense layer or layer norm plus a trainable change, so that weight decay restores the frozen one."""
 
     def __init__(self, frozen: nn.Linear | nn.LayerNorm) -> None:
         super().__init__()
@@ -56,7 +59,6 @@ class Bert(Logistic):
     """A dense layer on the mean of the last states, beside a linear path for the plain features."""
 
     block, pace, heavy = 4, 0.15, True
-    own_keys = ("tuning", "layers")
 
     def __init__(self, study: Study, inputs: int, capacity: float) -> None:
         super().__init__(study, inputs, capacity)
@@ -65,7 +67,7 @@ class Bert(Logistic):
         if self.linear.weight.is_meta:
             return
         (name,) = study.array_shapes
-        feature, settings = study.array_features[name], study.model
+        feature, settings = study.array_features[name], BertLearner.of(study)
         assert isinstance(feature, Tokens)
         self.backbone, self.adapters = transformer(feature.pretrained()), nn.ModuleList()
         config, layers = self.backbone.config, _layers(self.backbone, name, feature)
@@ -78,9 +80,7 @@ class Bert(Logistic):
                         layer.set_submodule(place, Changed(part))
         else:
             for layer in layers[-(settings.layers or len(layers)) :]:
-                self.adapters.append(
-                    adapter := Adapter(config.hidden_size, *(settings.hidden or [ADAPTER_WIDTH]))
-                )
+                self.adapters.append(adapter := Adapter(config.hidden_size, *settings.hidden))
                 layer.register_forward_hook(lambda layer, inputs, states, adapter=adapter: adapter(states))
         self.output = nn.Linear(config.hidden_size, len(study.heads), bias=False)
         nn.init.normal_(self.output.weight, std=1 / config.hidden_size)
@@ -89,17 +89,8 @@ class Bert(Logistic):
                 f"model.layers: they have {count:,} weights; the limit is {MAX_WEIGHTS:,}. Tune fewer, or use adapters."
             )
 
-    @classmethod
-    def check(cls, study: Study) -> None:
-        if [type(study.array_features.get(name)) for name in study.array_shapes] != [Tokens]:
-            raise ConfideError('model.kind: `bert` reads one text. Give one feature with kind = "tokens".')
-        if len(study.model.hidden or ()) > (study.model.tuning != "last"):
-            raise ConfideError(
-                "model.hidden: for `bert` it is the adapters' one width. Shorten or remove it."
-            )
-
     def train(self, mode: bool = True) -> Self:
-        """The pretrained model's own dropout stays off: its draws would not be the site's."""
+        """The pretrained model's dropout stays off, because it would not use the site's random generator."""
         return super().train(False)
 
     def forward(self, rows: Tensor, tokens: Tensor) -> Tensor:  # type: ignore[override]

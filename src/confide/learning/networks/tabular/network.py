@@ -1,14 +1,12 @@
-"""Logistic regression, and beside it a linear support vector machine and an MLP."""
+"""Logistic regression, a linear support vector machine and a multilayer perceptron."""
 
 from itertools import pairwise
 
 from torch import Tensor, nn
 
-from confide.errors import ConfideError
 from confide.learning.networks.base import Model
+from confide.learning.networks.tabular.learner import MLPLearner
 from confide.study import Study
-
-DEFAULT_HIDDEN = (32,)
 
 
 class Logistic(Model):
@@ -17,26 +15,17 @@ class Logistic(Model):
         self.linear = nn.Linear(inputs, len(study.heads))
         nn.init.zeros_(self.linear.weight)
 
-    @classmethod
-    def check(cls, study: Study) -> None:
-        if study.model.hidden:
-            raise ConfideError(
-                'model.hidden: a logistic model has no hidden layers. Remove it, or use "mlp".'
-            )
-
     def forward(self, rows: Tensor) -> Tensor:
         return self.linear(rows)  # type: ignore[no-any-return]
 
 
 class SVM(Logistic):
-    """The squared hinge loss. A plain hinge, for an outcome that is rare, is least with no weights at all."""
+    """A linear SVM (Cortes and Vapnik 1995) with the squared hinge loss.
+
+    For a rare outcome, the plain hinge loss is lowest when all weights are 0.
+    """
 
     curvature = 0.25
-
-    @classmethod
-    def check(cls, study: Study) -> None:
-        if study.model.hidden:
-            raise ConfideError('model.hidden: this SVM is linear. Remove the key, or use "mlp".')
 
     @staticmethod
     def slopes(logits: Tensor, targets: Tensor) -> Tensor:
@@ -49,13 +38,9 @@ class MLP(Logistic):
 
     def __init__(self, study: Study, inputs: int, capacity: float) -> None:
         super().__init__(study, inputs, capacity)
-        widths = (inputs, *(study.model.hidden or DEFAULT_HIDDEN))
+        widths = (inputs, *MLPLearner.of(study).hidden)
         self.hidden = nn.ModuleList(nn.Linear(before, after) for before, after in pairwise(widths))
         self.output = nn.Linear(widths[-1], len(study.heads), bias=False)
-
-    @classmethod
-    def check(cls, study: Study) -> None:
-        pass
 
     def chain(self) -> list[nn.Module]:
         return [*self.hidden, self.output]

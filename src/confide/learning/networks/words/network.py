@@ -4,26 +4,19 @@ The study's plain features go through a linear path beside them.
 """
 
 from itertools import pairwise
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from confide.data.text.settings import Words
-from confide.errors import ConfideError
 from confide.learning.networks.dropout import dropped
-from confide.learning.networks.pooled import PooledConvolution
 from confide.learning.networks.recurrent import Recurrent
-from confide.learning.networks.tabular import Logistic
+from confide.learning.networks.tabular.network import Logistic
+from confide.learning.networks.words.learner import SPANS, TextBiLSTMLearner, WordsLearner
+from confide.learning.networks.words.pooled import PooledConvolution
 from confide.study import Study
 
-SPANS = (3, 4, 5)
 # Later sentences join the last of this many hyperedges.
 SENTENCES = 16
-
-
-def _words(study: Study) -> list[Words]:
-    return [feature for feature in study.array_features.values() if isinstance(feature, Words)]
 
 
 def _attention(scores: Tensor, allowed: Tensor) -> Tensor:
@@ -33,35 +26,26 @@ def _attention(scores: Tensor, allowed: Tensor) -> Tensor:
 
 class _OnWords(Logistic):
     block, pace = 64, 0.15
-    usual_hidden: tuple[int, ...] = (64,)
-    usual_dropout, most_layers = 0.0, 1
 
     def __init__(self, study: Study, inputs: int, capacity: float) -> None:
         super().__init__(study, inputs, capacity)
-        (feature,) = _words(study)
+        settings = WordsLearner.of(study)
+        feature = settings.feature(study)
         self.array_shapes, self.buckets = study.array_shapes, feature.buckets
         self.embedding = None if feature.vectors else nn.Embedding(feature.buckets, feature.width)
         if self.embedding:
             nn.init.normal_(self.embedding.weight, std=feature.width**-0.5)
-        units = self.build(feature.width, study.model.hidden or self.usual_hidden)
+        units = self.build(feature.width, settings)
         self.output = nn.Linear(units, len(study.heads), bias=False)
-        self.rate = self.usual_dropout if study.model.dropout is None else study.model.dropout
+        self.rate = settings.dropout
         self.draws = units if self.rate else 0
 
-    def build(self, width: int, hidden: tuple[int, ...]) -> int:
+    def build(self, width: int, settings: WordsLearner) -> int:
         """Make the layers, and return the width of what `summary` gives."""
         raise NotImplementedError
 
     def summary(self, vectors: Tensor, present: Tensor, words: Tensor) -> Tensor:
         raise NotImplementedError
-
-    @classmethod
-    def check(cls, study: Study) -> None:
-        found, kind = _words(study), study.model.kind
-        if len(found) != 1 or len(study.array_shapes) != len(found[0].shapes("")):
-            raise ConfideError(f'model.kind: `{kind}` reads one text. Give one feature with kind = "words".')
-        if len(study.model.hidden or ()) > cls.most_layers:
-            raise ConfideError(f"model.hidden: `{kind}` takes at most {cls.most_layers}. Give fewer widths.")
 
     def forward(self, rows: Tensor, words: Tensor, *others: Tensor) -> Tensor:  # type: ignore[override]
         present, words = ~words[:, :, 0].isnan(), words.masked_fill(words.isnan(), 0)
@@ -76,26 +60,23 @@ class _OnWords(Logistic):
 class TextCNN(_OnWords):
     """Filters over three, four and five words, each pooled by its maximum (Kim 2014)."""
 
-    usual_dropout = 0.2
-
-    def build(self, width: int, hidden: tuple[int, ...]) -> int:
-        self.filters = nn.ModuleList(PooledConvolution(width, hidden[0], span) for span in SPANS)
-        return len(SPANS) * hidden[0]
+    def build(self, width: int, settings: WordsLearner) -> int:
+        self.filters = nn.ModuleList(PooledConvolution(width, settings.hidden[0], span) for span in SPANS)
+        return len(SPANS) * settings.hidden[0]
 
     def summary(self, vectors: Tensor, present: Tensor, words: Tensor) -> Tensor:
         return torch.cat([layer(vectors) for layer in self.filters], 1).relu()
 
 
 class TextBiLSTM(_OnWords):
-    """A layer for each of `hidden`, and attention over the last one's states."""
+    """An LSTM layer (Hochreiter and Schmidhuber 1997) for each of `hidden`, and attention over the last states."""
 
-    directions: Literal[1, 2] = 2
-    most_layers = 3
-
-    def build(self, width: int, hidden: tuple[int, ...]) -> int:
-        widths = [width, *(self.directions * units for units in hidden)]
+    def build(self, width: int, settings: WordsLearner) -> int:
+        assert isinstance(settings, TextBiLSTMLearner)
+        hidden, directions = settings.hidden, settings.directions
+        widths = [width, *(directions * units for units in hidden)]
         self.layers = nn.ModuleList(
-            Recurrent(before, units, "lstm", self.directions)
+            Recurrent(before, units, "lstm", directions)
             for (before, _), units in zip(pairwise(widths), hidden, strict=True)
         )
         self.attention = nn.Sequential(
@@ -110,25 +91,17 @@ class TextBiLSTM(_OnWords):
         return (vectors.mT * weights[:, None]).contiguous().sum(2)
 
 
-class TextLSTM(TextBiLSTM):
-    """It reads forward only."""
-
-    directions = 1
-
-
 class HyperGraph(TextBiLSTM):
     """Attention from words to their hyperedges and back (Ding et al. 2020), and then a biLSTM with attention.
 
     There is an edge for each sentence and for each list of the lexicon. A word lies in the edges of all its uses.
     """
 
-    usual_hidden = (32,)
-
-    def build(self, width: int, hidden: tuple[int, ...]) -> int:
-        units = hidden[0]
+    def build(self, width: int, settings: WordsLearner) -> int:
+        units = settings.hidden[0]
         self.nodes, self.edges = nn.Linear(width, units), nn.Linear(units, units)
         self.node_scores, self.edge_scores = nn.Linear(units, 2, bias=False), nn.Linear(units, 1, bias=False)
-        return super().build(2 * units, hidden)
+        return super().build(2 * units, settings)
 
     def summary(self, vectors: Tensor, present: Tensor, words: Tensor) -> Tensor:
         sentences = words[:, :, 1:2].clamp(0, SENTENCES - 1).floor() == torch.arange(SENTENCES)

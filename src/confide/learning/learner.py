@@ -1,0 +1,97 @@
+"""What a kind of model provides: its settings, its words for the report, its releases and its fitting."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+from confide.errors import ConfideError
+from confide.federation.steps import Plan, Steps
+from confide.kernel.schedule import Phase
+from confide.report.blocks import Block, Text
+from confide.report.facts import Record
+from confide.study import Study
+from confide.study.model import MODELS, ModelSettings
+
+if TYPE_CHECKING:
+    from confide.learning.federating.start import Start
+    from confide.learning.networks.base import Model
+    from confide.learning.predictor import Predictor
+    from confide.learning.preprocessing.preparation import Prepared
+    from confide.learning.totals import Count
+
+MAX_WEIGHTS = 10_000_000
+Begin = Callable[[Plan, "Prepared"], "Start"]
+Fitted = tuple["Predictor", dict[str, Any]]
+
+
+class Validating(NamedTuple):
+    """The validation patients, if the study has any, and the number of sites that counted them."""
+
+    census: "Count | None"
+    sites: int
+
+
+class Learner(ModelSettings):
+    """A kind of model. Its fields are its keys of `[model]`, and `study.model.MODELS` finds it by `model.kind`.
+
+    The files of Confide's own learners import no torch, so that a steward can check a study without it.
+    """
+
+    # The torch module that holds the weights and scores rows, or "module:attribute" to import it only when built.
+    module: ClassVar["str | type[Model]"]
+    # What the report calls it, as in "a decision tree", and the paper that it follows, as in "Kim (2014)".
+    label: ClassVar[str] = ""
+    source: ClassVar[str] = ""
+    # Whether the module takes the study's arrays after the rows.
+    takes_arrays: ClassVar[bool] = False
+    # Whether task = "transfer" can carry its layers over to other columns.
+    transferable: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, study: Study) -> Self:
+        """The study's learner, which must be of this class, with the defaults of the keys that it leaves out."""
+        learner = MODELS.load(kind := study.model.kind)
+        if not (isinstance(learner, type) and issubclass(learner, cls)):
+            raise ConfideError(
+                f"model.kind: `{kind}` is not a {cls.__name__}. Upgrade the package that adds it."
+            )
+        own = {key: value for key, value in study.model.given.items() if key in learner.model_fields}
+        return learner.model_validate({"kind": kind, **own})
+
+    def check(self, study: Study) -> None:
+        """Raise ConfideError, with the key and the mend, for a study that this model cannot fit."""
+
+    def check_min_group(self, patients: int) -> None:
+        """Raise ConfideError for a setting that asks about fewer `patients` than an exact study may describe."""
+
+    def weights(self, study: Study, inputs: int) -> int:
+        """How many weights the module has for rows of `inputs` columns. Give a formula to check without torch."""
+        from confide.learning.networks.building import without_values
+
+        return sum(parameter.numel() for parameter in without_values(study).parameters())
+
+    def phases(self, study: Study) -> dict[str, Phase]:
+        """The releases of preprocessing and fitting, by name."""
+        raise NotImplementedError
+
+    def fit(self, plan: Plan, prepared: "Prepared", validating: Validating, begin: Begin) -> Steps[Fitted]:
+        """The lead's steps from the preprocessing to the calibrated model and the metrics of its fitting.
+
+        Args:
+            plan: The study, its sites and its schedule.
+            prepared: The preprocessing, and what it released about the training patients.
+            validating: The count of the validation patients.
+            begin: Makes the first weights, for a learner that improves them round by round.
+        """
+        raise NotImplementedError
+
+    def described(self, study: Study) -> str:
+        """The model in the methods paragraph."""
+        return self.label or f"a {self.kind} model"
+
+    def how_fitted(self, study: Study, metrics: Record) -> str:
+        """Sentences for the methods paragraph, from the `metrics` that `fit` returned."""
+        raise NotImplementedError
+
+    def training_block(self, study: Study, metrics: Record) -> Block:
+        """The report's section on training."""
+        return Text(self.how_fitted(study, metrics))

@@ -1,0 +1,1 @@
+"""A multi-task bidirectional RNN on the days of a window."""

@@ -1,0 +1,1 @@
+"""The Deep & Cross Network (Wang et al. 2017)."""

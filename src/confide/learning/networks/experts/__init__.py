@@ -1,0 +1,1 @@
+"""A multi-gate mixture of experts (Ma et al. 2018)."""

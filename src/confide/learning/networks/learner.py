@@ -1,0 +1,108 @@
+"""The learner of any network: rounds of the study's federated method, and then Platt scaling (Platt 1999)."""
+
+from itertools import pairwise
+
+from confide.federation.steps import Plan, Steps
+from confide.kernel.schedule import Phase
+from confide.learning import recalibration
+from confide.learning.federating import METHODS, method_of
+from confide.learning.federating.rounds import Rounds
+from confide.learning.federating.validation import Validation
+from confide.learning.learner import Begin, Fitted, Learner, Validating
+from confide.learning.networks.building import without_values
+from confide.learning.preprocessing import preparation
+from confide.learning.report import curves
+from confide.learning.report.performance import undrawn
+from confide.report.blocks import Block, Figure, Figures, Text
+from confide.report.facts import Record
+from confide.report.words import listed
+from confide.study import Study
+from confide.wording import counted
+
+_BALANCING = {"weights": "class weights", "oversample": "oversampling", "smote": "SMOTE"}
+
+
+class NetworkLearner(Learner):
+    """A subclass names its `module`, and declares its settings as fields."""
+
+    def chain_length(self, study: Study) -> int:
+        """How many layers the module's `chain` has."""
+        return len(without_values(study).chain())
+
+    def phases(self, study: Study) -> dict[str, Phase]:
+        method = method_of(study)
+        method.check(study)
+        preparation.check(study)
+        rounds = method.phase(study)
+        return preparation.phases(study) | {
+            "training": rounds,
+            "validation": Phase(Validation, "validation", 0.9, releases=rounds.rounds or rounds.releases),
+            "recalibration": recalibration.phase(study),
+        }
+
+    def fit(
+        self, plan: Plan, prepared: preparation.Prepared, validating: Validating, begin: Begin
+    ) -> Steps[Fitted]:
+        start = begin(plan, prepared)
+        rounds = Rounds(plan, start, *validating)
+        yield from method_of(plan.study).train(plan, start, rounds)
+        best, predictor = rounds.best()
+        predictor = yield from recalibration.recalibrate(plan, prepared, predictor)
+        return predictor, {"rounds": rounds.figures, "best_round": best}
+
+    def described(self, study: Study) -> str:
+        return super().described(study) + given_widths(study)
+
+    def how_fitted(self, study: Study, metrics: Record) -> str:
+        settings, name = study.preprocessing, study.training.method
+        steps = ["standardised"]
+        steps += [f"reduced to {settings.pca} principal components shared by all sites"] * bool(settings.pca)
+        steps += [f"perturbed in training (SD {settings.input_noise:g})"] * bool(settings.input_noise)
+        balanced = (
+            f" Classes were balanced by {_BALANCING[settings.balance]}." if settings.balance != "none" else ""
+        )
+        method = (found := METHODS.find(name)) and found.label
+        return (
+            f"Predictors were {listed(steps)}.{balanced} The model was trained by {method or name} for "
+            f"{counted(len(metrics['rounds']), 'round')}. That of round {metrics['best_round']:d} was kept, and "
+            "recalibrated by Platt scaling on the training patients."
+        )
+
+    def training_block(self, study: Study, metrics: Record) -> Block:
+        rounds, best = metrics["rounds"], metrics["best_round"]
+        if any(figures["loss"] is None for figures in rounds):
+            return Text(
+                "There were no validation patients, or too few, so the last of "
+                f"{counted(len(rounds), 'round')} was kept."
+            )
+        band = "" if study.privacy.exact else " The band is the 95% range of the privacy noise."
+        rule = "lower" if study.privacy.exact else "lower by more than the noise could explain"
+        captions = {
+            "loss": f"Validation loss. Round {best:d}, in orange, was kept: the last, "
+            f"unless an earlier one is {rule}.",
+            "accuracy": f"Validation accuracy, at a threshold of 50%.{band}",
+        }
+        charts = {name: curves.by_round(rounds, best, name) for name in captions}
+        absent = {
+            name: f"{undrawn(study, f'Validation {name} by round')} Round {best:d} was kept."
+            for name in captions
+        }
+        return Figures(
+            [Figure(name, (captions if chart else absent)[name], chart) for name, chart in charts.items()]
+        )
+
+
+def given_widths(study: Study) -> str:
+    """The widths of the hidden layers in words, if the study gives them."""
+    widths = study.model.given.get("hidden")
+    return f" (hidden layers of {listed(widths)} units)" if widths else ""
+
+
+def dense_weights(*widths: int) -> int:
+    """The weights and biases of dense layers that lead from each of these widths to the next."""
+    return sum((before + 1) * after for before, after in pairwise(widths))
+
+
+def recurrent_weights(inputs: int, width: int, cell: str = "gru", directions: int = 2) -> int:
+    """The weights of a `Recurrent` layer with these arguments."""
+    return directions * {"gru": 3, "lstm": 4}[cell] * width * (inputs + width + 2)

@@ -1,0 +1,1 @@
+"""Logistic regression, a linear support vector machine and a multilayer perceptron."""

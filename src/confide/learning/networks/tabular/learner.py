@@ -1,0 +1,38 @@
+"""Logistic regression, a linear support vector machine and a multilayer perceptron: the settings and checks."""
+
+from confide.errors import ConfideError
+from confide.learning.networks.learner import NetworkLearner, dense_weights
+from confide.study import Study
+from confide.study.model import Widths
+
+
+class LogisticLearner(NetworkLearner):
+    module = "confide.learning.networks.tabular.network:Logistic"
+    label, transferable = "a logistic regression", True
+
+    def check(self, study: Study) -> None:
+        if "hidden" in study.model.given:
+            raise ConfideError(
+                f'model.hidden: {self.label} has no hidden layers. Remove the key, or use "mlp".'
+            )
+
+    def weights(self, study: Study, inputs: int) -> int:
+        return dense_weights(inputs, len(study.heads))
+
+
+class SVMLearner(LogisticLearner):
+    module = "confide.learning.networks.tabular.network:SVM"
+    label, transferable = "a linear support vector machine", False
+    source = "Cortes and Vapnik (1995)"
+
+
+class MLPLearner(NetworkLearner):
+    module = "confide.learning.networks.tabular.network:MLP"
+    label, transferable = "a multilayer perceptron with a linear path", True
+    hidden: Widths = (32,)
+
+    def weights(self, study: Study, inputs: int) -> int:
+        return dense_weights(inputs, *self.hidden) + (inputs + 1 + self.hidden[-1]) * len(study.heads)
+
+    def chain_length(self, study: Study) -> int:
+        return len(self.hidden) + 1

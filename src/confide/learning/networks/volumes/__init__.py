@@ -1,0 +1,1 @@
+"""A 3D ResNet-18 (He et al. 2015)."""
