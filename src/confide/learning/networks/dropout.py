@@ -1,17 +1,21 @@
-"""Dropout whose draws are an input of the model.
+"""Dropout (Srivastava et al. 2014) whose random numbers are an input of the model.
 
 Torch's own generator is neither secret nor repeatable by a simulation's seed. So training hands each row
 fresh draws from the site's generator, as the last argument of `forward`; scoring hands it none.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from confide.kernel.randomness import Randomness
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def dropped(units: Tensor, draws: Tensor | None, rate: float) -> Tensor:
