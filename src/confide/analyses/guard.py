@@ -1,6 +1,6 @@
-"""The one way out of an exact study: every ask and the result pass here, whatever the task.
+"""The guard against small groups in an exact study. Every request and the result pass through it.
 
-A task reads `Plan.screen`, and merges or withholds what is small. One that does not is stopped before it sends.
+An analysis reads `Plan.screen`, and merges or withholds small groups. One that does not is stopped before it sends.
 """
 
 from collections.abc import Callable, Iterator

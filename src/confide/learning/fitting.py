@@ -53,7 +53,7 @@ def check_model(study: Study) -> int:
 
 
 def count_validation(plan: Plan, phase: str = VALIDATION_CENSUS) -> Steps[Validating]:
-    """Once a study, however many models it fits. It also sets the sampling rate of local training."""
+    """Count the validation patients once for the whole study, and set the sampling rate of local training from that."""
     study = plan.study
     validating, sites = None, len(plan.sites)
     if plan.has(phase):

@@ -73,7 +73,7 @@ def personalise(site: str, shared: Predictor, parts: Mapping[PartName, Part], ra
 
 
 class _Fitting(Gradient):
-    """It borrows a query's rows and engine, and is in no schedule."""
+    """Fits personal layers with the rows and engine of a gradient query. It is in no schedule, and releases nothing."""
 
     def candidates(self, part: Part, random: Randomness) -> Iterator[Predictor]:
         """The models along Adam's path. Nothing biases their loss, so they need no calibration."""

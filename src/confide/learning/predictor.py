@@ -90,7 +90,7 @@ class Predictor(Value):
 
 
 def probabilities_from(study: Study, logits: NDArray[np.float64]) -> NDArray[np.float64]:
-    """One column a head. Reaching a band is never made likelier than reaching the band below it."""
+    """One column for each head. The probability of reaching a band never exceeds that of reaching the band below."""
     probabilities = np.asarray(expit(logits))
     for index in range(1, len(study.heads)):
         if study.heads[index].outcome == study.heads[index - 1].outcome:

@@ -1,4 +1,4 @@
-"""Mending the probabilities that clipping and balancing have biased."""
+"""Platt scaling (Platt 1999), which corrects the bias that clipping and balancing leave in the probabilities."""
 
 import numpy as np
 from scipy.special import logit

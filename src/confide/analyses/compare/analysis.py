@@ -1,4 +1,4 @@
-"""Several models on one study: each is fitted and validated, and the best alone meets the test patients."""
+"""Several models on one study: each is fitted and validated, and only the best is scored on the test patients."""
 
 import math
 from dataclasses import replace
@@ -49,7 +49,7 @@ class _Candidate(NamedTuple):
 
 @lru_cache(maxsize=4)
 def _search(study: Study) -> tuple[list[_Candidate], dict[str, Phase]]:
-    """Like phases of different candidates become one, which keeps the approval short and the shares as they are."""
+    """Merge the candidates' equivalent phases, which keeps the approval short and the budget's shares unchanged."""
     candidates = []
     merged = {fitting.VALIDATION_CENSUS: Phase(Census, "validation", 0.1)}
     names: dict[tuple[str, Phase], str] = {}

@@ -30,7 +30,7 @@ def _score(entry: Record) -> str:
 
 
 def _interval(study: Study, entry: Record) -> list[float]:
-    """The mean of the heads' ends, which is wide enough however their errors go together."""
+    """The mean of the heads' confidence limits, which is conservative for any correlation between the heads."""
     measured = [(entry["heads"][head.name], _measure(head)[0]) for head in study.heads]
     ends = [record[f"{name}_interval"] for record, name in measured if record.get(name) is not None]
     return [sum(end) / len(end) for end in zip(*ends, strict=True)]

@@ -42,9 +42,9 @@ _PREVALENCE_GAP = 0.12
 
 @dataclass(frozen=True)
 class _Anchored(Start):
-    """The optimiser moves the change from the first model, of which each weight takes its share in `paces`.
+    """A start whose optimiser works on the change from the first model, scaled for each weight by `paces`.
 
-    Stopping short and weight decay then both hold the model near the saved one, and not near zero.
+    Early stopping and weight decay then both keep the model near the saved one, and not near zero.
     """
 
     paces: Vector

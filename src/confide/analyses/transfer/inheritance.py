@@ -104,7 +104,7 @@ class Inheritance:
 
     @cached_property
     def _covariance(self) -> Vector | None:
-        """That of the saved model's columns, as far as its whitening shows it."""
+        """The covariance of the saved model's columns, as far as its whitening shows it."""
         if (basis := self.predictor.transform.basis) is None:
             return None
         axes, lengths, _ = np.linalg.svd(basis)

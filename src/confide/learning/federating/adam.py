@@ -8,7 +8,7 @@ SQUARES_MEMORY = 0.99
 
 
 class Adam:
-    """A gradient well below `floor` is not blown up to a full step."""
+    """`floor` damps the step for a gradient that is much smaller than it."""
 
     def __init__(self, size: int, *, momentum: float, floor: float) -> None:
         self._momentum, self._floor = momentum, floor

@@ -33,7 +33,15 @@ def _phase(study: Study) -> Phase:
 def average(
     plan: Plan, start: Start, rounds: Rounds, epochs: LocalEpochs, step: Callable[[Vector], Vector] = np.copy
 ) -> Steps[None]:
-    """`step` turns a round's mean change into the change of the model."""
+    """The rounds of federated averaging.
+
+    Args:
+        plan: The study, its sites and its schedule.
+        start: The first model.
+        rounds: Validates and records each round.
+        epochs: Makes the query for local training.
+        step: Turns the sites' mean change into the change of the model.
+    """
     weights, phase, random = start.weights, plan.schedule.phases["training"], np.random.default_rng(plan.seed)
     for _ in range(rounds.count):
         draw = tuple(random.permutation(plan.sites).tolist()) if plan.study.training.site_share else ()

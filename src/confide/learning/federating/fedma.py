@@ -35,7 +35,7 @@ SHARPNESS = 4.0
 
 @dataclass(frozen=True)
 class Layer:
-    """Positions in the flat weights, a row a unit: what leads into it, with its bias, and what leads out."""
+    """Places in the flat weights. Each row is one unit: its incoming weights and bias, and its outgoing weights."""
 
     incoming: Index
     outgoing: Index

@@ -26,10 +26,15 @@ def check(study: Study) -> None:
 
 
 class LocalEpochs:
-    """Makes the query that trains from given weights. `pace` scales the default rate, but not a study's own.
+    """Makes the query that trains from given weights.
 
-    Sites divide by the mean site's batch, not their own, so each counts by its size without telling it.
-    `proximal` is μ in a penalty of μ/2 times the squared distance from those weights.
+    Each site divides by the mean site's batch size and not its own, so it counts by its size without revealing it.
+
+    Args:
+        plan: The study, its sites and its schedule.
+        start: The first model, with the clip and the curvature.
+        pace: Scales the default learning rate, but not one that the study gives.
+        proximal: μ in a penalty of μ/2 times the squared distance from the given weights.
     """
 
     def __init__(self, plan: Plan, start: Start, *, pace: float = 1.0, proximal: float = 0.0) -> None:

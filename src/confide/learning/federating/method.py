@@ -1,4 +1,4 @@
-"""What a way of training provides."""
+"""The interface of a federated training method."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,10 +14,14 @@ TRAINING_SHARE = 0.8
 
 @dataclass(frozen=True)
 class Method:
-    """A way to train. `phase` is what its rounds release; `check` refuses settings that it cannot use.
+    """A federated training method.
 
-    `keys` are those of `[training]` that it takes beyond the ones that are common to methods.
-    `label` names it in the report, after "trained by".
+    Args:
+        phase: The releases that its rounds make.
+        train: The lead's steps. They must repeat exactly, given the plan's seed and the sites' totals.
+        check: Raises ConfideError for settings that it cannot use.
+        keys: The keys of `[training]` that it takes beyond those common to all methods.
+        label: Its name in the report, after "trained by".
     """
 
     phase: Callable[[Study], Phase]

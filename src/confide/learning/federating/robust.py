@@ -17,7 +17,7 @@ DEFAULT_TRIM = 0.1
 
 
 def trimmed_mean(changes: list[Vector], trim: float) -> Vector:
-    """Without the share `trim` at each end, rounded up so that few sites still lose one. 0.5 gives the median."""
+    """The mean without the share `trim` at each end, rounded up to whole sites. A share of 0.5 gives the median."""
     cut = min(math.ceil(round(trim * len(changes), 9)), (len(changes) - 1) // 2)
     return np.asarray(np.sort(changes, axis=0)[cut : len(changes) - cut].mean(axis=0))
 

@@ -48,7 +48,7 @@ class Start:
         return self.predictor.weights.astype(np.float64)
 
     def drawn_together(self, weights: Vector) -> Vector:
-        """A step on a penalty for the distance between copies of layers. `tied` has a row of places a copy."""
+        """Move tied copies of layers toward their mean. Each row of `tied` has the places of one copy's weights."""
         if not len(self.tied):
             return weights
         copies, drawn = weights[self.tied], weights.copy()

@@ -17,7 +17,7 @@ _LIMIT = 100.0
 
 
 class Cuts(NamedTuple):
-    """A row of cuts for each node. `place` runs from 0 to 1 over a column, and `room` is what ancestors left."""
+    """A row of cuts for each node. `place` runs from 0 to 1 over a column, and `room` is the node's share of it."""
 
     column: Index
     place: Vector

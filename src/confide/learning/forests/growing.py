@@ -66,7 +66,7 @@ class _Trees:
         self.open, self.paths = np.arange(shape.trees) * shape.nodes, Paths.roots(shape.trees)
 
     def counting(self, cuts: Cuts, depth: int) -> NodeCounts:
-        """The query for the open nodes: these cuts, and last one that all rows are below."""
+        """The query for the open nodes. It tries `cuts`, and then a cut above all rows, which gives the total."""
         width, shape = self.used.max(), self.shape
         column, cut, child = (
             each.reshape(shape.trees, -1)[:, :width].copy() for each in (self.column, self.cut, self.child)
@@ -113,10 +113,10 @@ class _Trees:
 
 
 def _by_gain(plan: Plan, trees: _Trees, prepared: Prepared) -> Steps[int]:
-    """One level of every tree a round. A node that none of its cuts divides tries others in the next.
+    """Grow one level of every tree in each round. A node that no tried cut improves tries others in the next round.
 
-    A cut gains nothing for a head of which it leaves a small group on one side. If it is taken for another
-    head, this one's risk is `fixed` at the parent's from there down.
+    A cut has no gain for a head if it leaves a small group of that head on either side. If the cut is chosen for
+    another head, this head's risk stays `fixed` at the parent's in the whole subtree.
     """
     shape, rounds, least = trees.shape, 0, plan.study.privacy.min_group
     repeated = least > 1 and prepared.count.weight > prepared.count.patients
@@ -154,7 +154,11 @@ def _by_gain(plan: Plan, trees: _Trees, prepared: Prepared) -> Steps[int]:
 
 
 def _by_node(query: NodeCounts, values: Vector) -> Vector:
-    """The rows by node, tried cut, outcome (no, then yes) and head. Then any patients, with side for outcome."""
+    """Reshape an answer to (measure, node, tried cut, outcome, head).
+
+    The first measure counts rows, with the outcome no and then yes. A second, if asked for, counts patients, with
+    the side of the cut in place of the outcome.
+    """
     shape = 1 + query.patients, len(query.nodes), 2, -1, query.tried_cut.shape[1]
     return values.reshape(shape).transpose(0, 1, 4, 2, 3)
 
@@ -164,12 +168,15 @@ def _rows(counts: Vector) -> Vector:
 
 
 def _entropy(counts: Vector) -> Vector:
-    """Of counts by outcome and head: the rows' cross-entropy at their own mean, for each head."""
+    """For each head, the rows' total cross-entropy at their own mean. `counts` ends with (outcome, head)."""
     return np.asarray(entr(counts).sum(axis=-2) - entr(counts.sum(axis=-2)))
 
 
 def _blindly(plan: Plan, trees: _Trees, prepared: Prepared) -> Steps[int]:
-    """The whole budget goes to one count of the leaves. Its noise grows with √trees, which their mean undoes."""
+    """Draw every cut at random, and spend the budget on one count of the leaves.
+
+    The noise in a leaf grows with the square root of the number of trees, and averaging the trees cancels that.
+    """
     for _ in range(trees.shape.depth):
         cuts = trees.cutter.draw(trees.paths, _BLIND_DRAWS)
         trees.divide(cuts.chosen(cuts.room.argmax(axis=1)), np.ones(len(trees.open)))

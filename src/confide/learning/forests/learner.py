@@ -108,7 +108,8 @@ class ForestLearner(Learner):
             ) + (study.privacy.min_group > 1 and "min_group" in metrics.get("privacy", ())) * (
                 f" Each leaf holds {study.privacy.min_group} patients or more, and its risk was rounded."
             )
-        return f"{size} Their cuts were drawn with no look at an outcome, and their leaves were counted once, with noise."
+        blind = "Their cuts were drawn with no look at an outcome"
+        return f"{size} {blind}, and their leaves were counted once, with noise."
 
 
 class TreeLearner(ForestLearner):

@@ -1,4 +1,4 @@
-"""Making a study's model, and laying its weights out in the one flat vector that travels."""
+"""Building a study's model, and laying out its weights in the flat vector that the parties exchange."""
 
 from __future__ import annotations
 

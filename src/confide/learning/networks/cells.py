@@ -1,8 +1,8 @@
-"""GRU and LSTM cells run over a block of sequences, with the way back written out.
+"""GRU (Cho et al. 2014) and LSTM (Hochreiter and Schmidhuber 1997) cells, with the backward pass written out.
 
-Autograd would give only the sum of the rows' gradients, and spends more time on its records than on these
-small products. Tensors are (steps, directions, units, rows), which puts rows in the processor's vector lanes.
-Gates stand in ONNX's order. A skipped step has its gates forced, so that it hands its state on unchanged.
+Autograd would give only the sum of the rows' gradients, and its bookkeeping costs more than these small products.
+Tensors are (steps, directions, units, rows), so that the processor vectorises over rows. Gates are in ONNX's order.
+At a skipped step the gates are forced to pass the state on unchanged.
 """
 
 from math import inf
@@ -14,7 +14,7 @@ from torch import Tensor
 
 
 class Run(Protocol):
-    """One pass forward. `gates`, the inputs' share of each gate, is overwritten."""
+    """One forward pass. `gates` holds the inputs' contribution to each gate, and is overwritten."""
 
     gate_count: ClassVar[int]
     onnx_attributes: ClassVar[dict[str, Any]]

@@ -1,4 +1,4 @@
-"""A masked GRU or LSTM that reads one way or both, and whose rows' gradients the clipping engine can have."""
+"""A masked GRU or LSTM in one or both directions, which gives the clipping engine each row's gradient."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -66,7 +66,7 @@ class Recurrent(nn.Module):
         )
 
     def _as_onnx(self, steps: Tensor, mask: Tensor) -> Tensor:
-        """ONNX's operators know only a length, so present steps move to the front, and their states back."""
+        """ONNX's operators take a length and no mask, so present steps move to the front and their states move back."""
         (rows, length, inputs), present = steps.shape, (mask != 0).long()
         order = (torch.arange(length) - length * present).argsort(1)
         packed = steps.gather(1, order[:, :, None].expand(-1, -1, inputs)).transpose(0, 1)
@@ -93,7 +93,7 @@ class Recurrent(nn.Module):
 
 
 class _Tape:
-    """One pass through a layer, kept for the way back."""
+    """One forward pass through a layer, kept for the backward pass."""
 
     def __init__(self, layer: Recurrent, steps: Tensor, mask: Tensor | None) -> None:
         self.directions = layer.directions
@@ -106,7 +106,7 @@ class _Tape:
         self._at_gates: tuple[Tensor, Tensor] | None = None
 
     def at_gates(self, slopes: Tensor) -> tuple[Tensor, Tensor]:
-        """Worked out once, though both the layers before and the engine's rule may ask."""
+        """The gradients at the gates, computed once for both the earlier layers and the engine."""
         self._at_gates = self._at_gates or self.run.back(_in_lanes(slopes.chunk(self.directions, 2)))
         return self._at_gates
 
@@ -124,7 +124,7 @@ class _Through(torch.autograd.Function):
 
 
 def _in_lanes(ways: Sequence[Tensor]) -> Tensor:
-    """A (rows, steps, units) for each direction as the cells take them, in the order in which it reads."""
+    """Stack one (rows, steps, units) tensor for each direction in the cells' layout, each in its reading order."""
     rows, steps, units = ways[0].shape
     lanes = ways[0].new_empty(steps, len(ways), units, rows)
     for backward, way in enumerate(ways):
@@ -137,5 +137,5 @@ def _in_step_order(lanes: Tensor) -> list[Tensor]:
 
 
 def _by_row(lanes: Tensor) -> Tensor:
-    """(rows, directions, steps, units)"""
+    """Rearrange to (rows, directions, steps, units)."""
     return lanes.permute(3, 1, 0, 2).contiguous()

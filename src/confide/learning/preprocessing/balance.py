@@ -20,7 +20,11 @@ _NEIGHBOURS = 5
 
 
 class Balance(Value):
-    """A row whose first outcome is `rare` counts `ratio` times. SMOTE under DP moves toward `prototype`."""
+    """A row whose first outcome is `rare` counts `ratio` times.
+
+    Under differential privacy, SMOTE (Chawla et al. 2002) interpolates toward `prototype` and not toward another
+    row.
+    """
 
     rare: int = Field(default=1, ge=0, le=1)
     ratio: int = Field(default=1, ge=1, le=MAX_RATIO)
@@ -37,7 +41,7 @@ class TrainingRows:
 
 
 def training_rows(part: Part, transform: Transform, balance: Balance, random: Randomness) -> TrainingRows:
-    """Balancing makes the common class lighter, not the rare one heavier, so one clip suits both."""
+    """The rows to train on. Balancing lowers the common class's weight, so that one clipping norm suits both."""
     settings = part.study.preprocessing
     rare = part.targets[:, 0] == balance.rare
     copies = np.where(rare & (settings.balance in ("oversample", "smote")), balance.ratio, 1)

@@ -27,8 +27,9 @@ _PRECONDITIONED_WIDTH, _PRECONDITIONED_VECTORS = 512, 1100
 class Prepared:
     """What training starts from.
 
-    `evidence` is n·p(1 − p)/√columns: how much the cohort can say about each weight. `signal` is that over the
-    noise of the whole budget. The defaults are rules on these two, so they carry from one table to another.
+    `evidence` is n·p(1 − p)/√d, for n patients, the prevalence p and d columns. It measures the information about
+    each weight. `signal` is `evidence` divided by the `noise` given to `prepare`. The defaults of training are
+    functions of these two numbers, so they suit any table.
     """
 
     count: Count
@@ -77,7 +78,12 @@ def phases(study: Study) -> dict[str, Phase]:
 
 
 def prepare(plan: Plan, *, noise: float) -> Steps[Prepared]:
-    """`noise` is the method's noise in a total, were the whole budget spent on one release of bound 1."""
+    """Fit the preprocessing from the sites' totals.
+
+    Args:
+        plan: The study, its sites and its schedule.
+        noise: The standard deviation of a total's noise, if the whole budget went to one release of sensitivity 1.
+    """
     study = plan.study
     census = yield Ask("census", Census())
     count = Count.of(census)

@@ -24,17 +24,17 @@ _MOST_PADDING = 0.05
 
 
 def significant(shares: Vector, blur: float) -> Vector:
-    """Shares of missing values, taken as none unless they stand out of the noise, `blur`."""
+    """Shares of missing values, set to 0 unless they are large beside the noise's standard deviation, `blur`."""
     return np.where(shares > 2 * blur, shares, 0).clip(max=1)
 
 
 def _trust(doubt: float, blur: Vector | float) -> Vector | float:
-    """How far to go from what was expected toward what was measured."""
+    """The weight of a noisy measurement against the prior expectation."""
     return doubt**2 / (doubt**2 + blur**2)
 
 
 def _level_shares(measured: Vector, blur: float) -> Vector:
-    """They add up to the share that is not missing, and are even unless they stand out of the noise."""
+    """The levels' shares, which sum to the share not missing, and are equal unless they differ by more than noise."""
     even = 1 / len(measured)
     absent = significant(1 - measured.sum(), blur * math.sqrt(len(measured)))
     trust = _trust(math.sqrt(0.4 * even), blur)
@@ -148,9 +148,9 @@ def _nearest(values: Vector, step: Vector | float) -> Vector:
 def taming(
     moment: NDArray[np.float64], noise: float, components: int | None, row_norm: float
 ) -> tuple[NDArray[np.float64], float]:
-    """In place of `whitening`, for a study with a vector: axes that surely spread far shrink, and none grows.
+    """In place of `whitening` for a study with a vector: shrink the axes of clearly large variance, and enlarge none.
 
-    Most of a vector's many axes spread little, and magnifying them would only fit noise.
+    Most of a vector's many axes have little variance, and enlarging them would only fit noise.
     """
     spreads, axes = _leading(moment, components)
     sure = (spreads - noise * math.sqrt(2 * len(moment))).clip(min=0)
