@@ -20,7 +20,7 @@ from confide.data.loading import load_records
 from confide.data.pretrained.weights import fetch
 from confide.data.sources import Source
 from confide.errors import ConfideError, nearest
-from confide.learning.fitting import check_model
+from confide.learning.learner import MAX_WEIGHTS, Learner
 from confide.learning.networks.building import build
 from confide.learning.personal import FOLDER, Personal, beside
 from confide.learning.predictions import prediction_table, with_days
@@ -193,7 +193,9 @@ def _predictor(study: Study, model: Mapping[str, Any], saved: Mapping[str, Any])
     transform = Transform(**arrays)
     transform.check(study)
     # The study in a file may ask for a model of any size.
-    check_model(study)
+    (learner := Learner.of(study)).check(study)
+    if learner.weights(study, transform.width) > MAX_WEIGHTS:
+        raise ValueError(f"its model passes the limit of {MAX_WEIGHTS:,} weights")
     named = build(study, transform.width, model["capacity"]).named_parameters()
     predictor = Predictor(
         transform=transform,
