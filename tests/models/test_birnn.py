@@ -71,7 +71,9 @@ def test_soft_sharing_keeps_the_trunks_close_but_not_equal(folder):
 
 
 def test_the_statistics_moments_standardise_the_days(folder):
-    predictor, parts = fitted(study(rounds=1), folder)
+    # With the usual smallest group, an exact study rounds its moments.
+    unrounded = study(rounds=1).document() | {"privacy": {"epsilon": float("inf"), "min_group": 1}}
+    predictor, parts = fitted(parse_study(unrounded), folder)
     centre, scale = daily_scaling(study(), predictor.transform)
     days = (parts["train"].arrays["days"][:] - centre) * scale
     assert np.allclose(np.nanmean(days, axis=(0, 1)), 0, atol=0.02)
