@@ -1,4 +1,4 @@
-"""Several models on one study: each is fitted and validated, and the best alone meets the test patients."""
+"""Several models on one study: each is fitted and validated, and only the best is scored on the test patients."""
 
 import math
 from dataclasses import replace
@@ -21,6 +21,7 @@ from confide.learning.evaluation import evaluating
 from confide.learning.evaluation.groups import row
 from confide.learning.evaluation.tally import Tally
 from confide.learning.evaluation.tallying import locate
+from confide.learning.learner import Validating
 from confide.learning.predictor import Predictor
 from confide.learning.report.account import Trained, trained_account
 from confide.learning.totals import readings
@@ -48,7 +49,7 @@ class _Candidate(NamedTuple):
 
 @lru_cache(maxsize=4)
 def _search(study: Study) -> tuple[list[_Candidate], dict[str, Phase]]:
-    """Like phases of different candidates become one, which keeps the approval short and the shares as they are."""
+    """Merge the candidates' equivalent phases, which keeps the approval short and the budget's shares unchanged."""
     candidates = []
     merged = {fitting.VALIDATION_CENSUS: Phase(Census, "validation", 0.1)}
     names: dict[tuple[str, Phase], str] = {}
@@ -192,7 +193,7 @@ class CompareModels(Analysis[Compared]):
 
 
 def _try(
-    plan: Plan, candidate: _Candidate, folds: tuple[int, ...], validating: fitting.Validating
+    plan: Plan, candidate: _Candidate, folds: tuple[int, ...], validating: Validating
 ) -> Steps[tuple[Predictor, dict[str, Any], Figures]]:
     """The candidate's model, the metrics of its training, and by head its figures on patients that it has not seen."""
     own = narrowed(plan, candidate.study, candidate.phases, "train")

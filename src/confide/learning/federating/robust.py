@@ -1,4 +1,4 @@
-"""The median or a trimmed mean of the sites' changes, weight by weight, which a few bad sites cannot drag far."""
+"""The coordinate-wise median or trimmed mean of the sites' changes (Yin et al. 2018), which resists a few bad sites."""
 
 import math
 from functools import partial
@@ -17,7 +17,7 @@ DEFAULT_TRIM = 0.1
 
 
 def trimmed_mean(changes: list[Vector], trim: float) -> Vector:
-    """Without the share `trim` at each end, rounded up so that few sites still lose one. 0.5 gives the median."""
+    """The mean without the share `trim` at each end, rounded up to whole sites. A share of 0.5 gives the median."""
     cut = min(math.ceil(round(trim * len(changes), 9)), (len(changes) - 1) // 2)
     return np.asarray(np.sort(changes, axis=0)[cut : len(changes) - cut].mean(axis=0))
 
@@ -31,5 +31,9 @@ def _train(plan: Plan, start: Start, rounds: Rounds, trim: float = DEFAULT_TRIM)
         yield from rounds.finish(weights)
 
 
-MEDIAN = Method(local.single_sites, partial(_train, trim=0.5), local.check)
-TRIMMED_MEAN = Method(local.single_sites, _train, local.check, ("trim",))
+MEDIAN = Method(
+    local.single_sites, partial(_train, trim=0.5), local.check, label="the median of the sites' local updates"
+)
+TRIMMED_MEAN = Method(
+    local.single_sites, _train, local.check, ("trim",), label="a trimmed mean of the sites' local updates"
+)

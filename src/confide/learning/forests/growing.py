@@ -1,69 +1,39 @@
-"""Growing a forest: extremely randomised trees in an exact study, and blind cuts with noisy leaves under DP."""
+"""Growing a forest.
 
-from dataclasses import replace
-from typing import Any
+An exact study grows extremely randomised trees (Geurts et al. 2006). Under differential privacy the cuts are drawn
+without the outcomes, and the leaves are counted with noise (Jagannathan et al. 2009).
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr, expit, logit
 
-from confide.errors import ConfideError
 from confide.federation.disclosure import small
 from confide.federation.steps import Ask, Plan, Steps, unscored_round
-from confide.kernel.schedule import Phase
 from confide.learning import recalibration
-from confide.learning.federating.method import TRAINING_SHARE
 from confide.learning.forests.cuts import Cuts, Cutter, Paths
 from confide.learning.forests.nodes import NodeCounts
-from confide.learning.networks import model_class
-from confide.learning.networks.forest import Forest, Shape
+from confide.learning.forests.shape import Shape
+from confide.learning.learner import Fitted
 from confide.learning.predictor import Predictor
-from confide.learning.preprocessing import preparation
 from confide.learning.preprocessing.preparation import Prepared
-from confide.study import Study
 from confide.values import LARGEST_VALUE, Index, Vector
 
 # A node's risk leans toward its parent's as if by this many rows.
 _PARENT_ROWS = 1.0
-# A blind cut is the roomiest of this many, so that it seldom repeats an ancestor's.
+# Of this many random cuts, the one in the widest interval is taken, so that it seldom repeats an ancestor's.
 _BLIND_DRAWS = 3
-# The mean of blind trees is far too timid. Recalibration starts from this slope.
+# The mean of random trees stays too close to the prevalence, so recalibration starts from this slope.
 _BLIND_SLOPE = 3.0
 _NO_GAIN = 1e-9
 # An exact risk gives its node's counts, and nodes of two trees may differ by one patient. So logits are rounded.
 _LOGIT_STEP = 1 / 8
 
 
-def is_forest(study: Study) -> bool:
-    return issubclass(model_class(study), Forest)
-
-
-def _shape(study: Study) -> Shape:
-    model = model_class(study)
-    assert issubclass(model, Forest)
-    return model.shape_of(study)
-
-
-def phases(study: Study) -> dict[str, Phase]:
-    """At most the depth plus two releases. Platt scaling on a fitted forest's own rows would only harm it."""
-    for table in ("training", "preprocessing"):
-        for key in getattr(study, table).model_dump(exclude_defaults=True).keys() - {"min_sites"}:
-            raise ConfideError(
-                f"{table}.{key}: a {study.model.kind} is grown, and has no use for it. Remove it."
-            )
-    depth, listed = _shape(study).depth, preparation.phases(study)
-    listed = {name: listed[name] for name in ("census", "moments")}
-    if study.privacy.exact:
-        return listed | {"growing": Phase(NodeCounts, "train", TRAINING_SHARE, releases=depth)}
-    listed["growing"] = Phase(NodeCounts, "train", TRAINING_SHARE)
-    mending = recalibration.phase(study)
-    steps = min(mending.releases, depth - 1)
-    return listed | ({"recalibration": replace(mending, releases=steps)} if steps else {})
-
-
-def grow(plan: Plan, prepared: Prepared) -> Steps[tuple[Predictor, dict[str, Any]]]:
+def grow(plan: Plan, prepared: Prepared, shape: Shape, cutter: Cutter) -> Steps[Fitted]:
+    """A forest of at most this `shape`, whose cuts `cutter` proposes, and the metrics of its growing."""
     study, heads = plan.study, len(plan.study.heads)
-    trees = _Trees(_shape(study), heads, Cutter.of(study, prepared.transform, plan.seed))
+    trees = _Trees(shape, heads, cutter)
     rounds = yield from (
         _by_gain(plan, trees, prepared) if study.privacy.exact else _blindly(plan, trees, prepared)
     )
@@ -96,7 +66,7 @@ class _Trees:
         self.open, self.paths = np.arange(shape.trees) * shape.nodes, Paths.roots(shape.trees)
 
     def counting(self, cuts: Cuts, depth: int) -> NodeCounts:
-        """The query for the open nodes: these cuts, and last one that all rows are below."""
+        """The query for the open nodes. It tries `cuts`, and then a cut above all rows, which gives the total."""
         width, shape = self.used.max(), self.shape
         column, cut, child = (
             each.reshape(shape.trees, -1)[:, :width].copy() for each in (self.column, self.cut, self.child)
@@ -143,10 +113,10 @@ class _Trees:
 
 
 def _by_gain(plan: Plan, trees: _Trees, prepared: Prepared) -> Steps[int]:
-    """One level of every tree a round. A node that none of its cuts divides tries others in the next.
+    """Grow one level of every tree in each round. A node that no tried cut improves tries others in the next round.
 
-    A cut gains nothing for a head of which it leaves a small group on one side. If it is taken for another
-    head, this one's risk is `fixed` at the parent's from there down.
+    A cut has no gain for a head if it leaves a small group of that head on either side. If the cut is chosen for
+    another head, this head's risk stays `fixed` at the parent's in the whole subtree.
     """
     shape, rounds, least = trees.shape, 0, plan.study.privacy.min_group
     repeated = least > 1 and prepared.count.weight > prepared.count.patients
@@ -184,7 +154,11 @@ def _by_gain(plan: Plan, trees: _Trees, prepared: Prepared) -> Steps[int]:
 
 
 def _by_node(query: NodeCounts, values: Vector) -> Vector:
-    """The rows by node, tried cut, outcome (no, then yes) and head. Then any patients, with side for outcome."""
+    """Reshape an answer to (measure, node, tried cut, outcome, head).
+
+    The first measure counts rows, with the outcome no and then yes. A second, if asked for, counts patients, with
+    the side of the cut in place of the outcome.
+    """
     shape = 1 + query.patients, len(query.nodes), 2, -1, query.tried_cut.shape[1]
     return values.reshape(shape).transpose(0, 1, 4, 2, 3)
 
@@ -194,12 +168,15 @@ def _rows(counts: Vector) -> Vector:
 
 
 def _entropy(counts: Vector) -> Vector:
-    """Of counts by outcome and head: the rows' cross-entropy at their own mean, for each head."""
+    """For each head, the rows' total cross-entropy at their own mean. `counts` ends with (outcome, head)."""
     return np.asarray(entr(counts).sum(axis=-2) - entr(counts.sum(axis=-2)))
 
 
 def _blindly(plan: Plan, trees: _Trees, prepared: Prepared) -> Steps[int]:
-    """The whole budget goes to one count of the leaves. Its noise grows with √trees, which their mean undoes."""
+    """Draw every cut at random, and spend the budget on one count of the leaves.
+
+    The noise in a leaf grows with the square root of the number of trees, and averaging the trees cancels that.
+    """
     for _ in range(trees.shape.depth):
         cuts = trees.cutter.draw(trees.paths, _BLIND_DRAWS)
         trees.divide(cuts.chosen(cuts.room.argmax(axis=1)), np.ones(len(trees.open)))
