@@ -37,7 +37,7 @@ def jobs(data: Path) -> None:
             ours, memory = process(*command, repeats=7), megabytes_in_all(*command)
             ratio = usual.seconds / ours.seconds
             show(name, f"{ours.seconds:.2f}", f"{ours.cpu_seconds:.2f}", f"{ratio:.1f}", f"{memory:.0f}")
-    imports = process(sys.executable, "-c", "import os, torch, dp_accounting; os._exit(0)", repeats=5)
+    imports = process(sys.executable, "-c", "import torch, dp_accounting", repeats=5)
     scores = json.loads(usual.printed)
     say(
         f"A bare import of PyTorch and dp-accounting takes {imports.seconds:.2f} s, and `confide --help` "

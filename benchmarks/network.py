@@ -192,9 +192,7 @@ def simulation(folder: Path, data: Path) -> Rows:
 
     study = write_study(folder, 5)
     confide.simulate(study, [synthetic_table(seed, 100) for seed in range(3)])
-    # In one process, where every site can be watched.
-    alone = patch("confide.forks.possible", return_value=False)
-    with alone, patch.multiple(SealedSum, seal=sealing, open=opening, _mask=timed_mask):
+    with patch.multiple(SealedSum, seal=sealing, open=opening, _mask=timed_mask):
         for sites in (25, 50, 100, 200):
             tables = [synthetic_table(seed, 100) for seed in range(sites)]
             exact.clear(), masking.clear()

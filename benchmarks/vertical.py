@@ -21,8 +21,8 @@ from sklearn.preprocessing import StandardScaler
 from confide.analyses.vertical.columns import as_seen_by, columns_of, rows_by_person
 from confide.analyses.vertical.parcels import Outbox
 from confide.analyses.vertical.settings import Vertical
+from confide.analyses.vertical.simulation import joint_logits, saved_parts
 from confide.analyses.vertical.steps import WITHHELD, People
-from confide.api.vertical import joint_logits, saved_parts
 from confide.data.encoding import Encoding
 from confide.data.loading import load_records
 from confide.kernel.messages import Note, Reply, Signed
@@ -77,7 +77,9 @@ def measure(study: Study, records: Records, seed: int) -> list[float]:
 
     held_out = {site: own.take(rows[tests]) for site, own in shares.items()}
     return [
-        roc_auc_score(true[tests], joint_logits(study, saved_parts(consortium, metrics["model"]), held_out)),
+        roc_auc_score(
+            true[tests], joint_logits(study, saved_parts(consortium.files, metrics["model"]), held_out)
+        ),
         yardstick(study, records),
         *(yardstick(as_seen_by(study, site), own) for site, own in shares.items()),
     ]

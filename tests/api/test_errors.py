@@ -16,7 +16,7 @@ from confide.vocabulary import action, argument
 
 SOURCE = Path(confide.__file__).parent
 # The first starts `confide` processes. The others write stored documents, which read the same whoever asked for them.
-WITH_COMMANDS = {"api/loopback.py", "report/page.py", "export/agreement.py", "data/drafting/draft.py"}
+WITH_COMMANDS = {"api/loopback.py", "report/page.py", "exporting/agreement.py", "data/drafting/draft.py"}
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +25,7 @@ def world(tmp_path_factory):
 
 
 def trees():
-    for path in sorted(
-        path for part in ("api", "network", "parties") for path in (SOURCE / part).rglob("*.py")
-    ):
+    for path in sorted(SOURCE.rglob("*.py")):
         if (name := path.relative_to(SOURCE)).parts[0] != "cli":
             yield name.as_posix(), ast.parse(path.read_text("utf-8"))
 
@@ -136,3 +134,11 @@ def test_the_most_exact_code_stays(error, code):
 def test_the_manual_lists_every_code():
     manual = (Path(__file__).parents[2] / "docs" / "results.md").read_text("utf-8")
     assert [code for code in ErrorCode if f"| `{code}` |" not in manual] == []
+
+
+def test_a_lost_ledger_has_its_code_and_its_mend(tmp_path):
+    World(tmp_path)
+    (tmp_path / "ash" / "ledger.sqlite").unlink()
+    with pytest.raises(ConfideError, match=r"`confide.site\(\).restore\(BACKUP\)`") as error:
+        confide.site(tmp_path / "ash").budget()
+    assert error.value.code is ErrorCode.LEDGER

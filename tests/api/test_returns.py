@@ -1,6 +1,7 @@
 """What the API returns is what its types and docstrings say."""
 
 import inspect
+import pkgutil
 import re
 from pathlib import Path
 
@@ -62,3 +63,7 @@ def test_every_argument_is_documented_and_no_answer_is_untyped(function):
     assert signature.return_annotation is not signature.empty and "Any" not in str(
         signature.return_annotation
     )
+
+
+def test_no_module_has_the_name_of_a_verb_which_importing_it_would_replace():
+    assert not {module.name for module in pkgutil.iter_modules(confide.__path__)} & set(dir(confide))

@@ -9,7 +9,7 @@ from docs.pages import spans
 from docs.reader import Reader
 
 from confide.learning.federating import METHODS
-from confide.learning.networks import MODELS
+from confide.study.model import MODELS
 
 PAGE = "CONTRIBUTING.md"
 

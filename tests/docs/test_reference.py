@@ -15,11 +15,12 @@ from confide.cli import build_parser
 from confide.data.tables.mapping import MappingFile
 from confide.kernel.policy import Policy
 from confide.learning.federating import METHODS
-from confide.learning.networks import MODELS
 from confide.study import Study
 from confide.study.analysis import ANALYSES
 from confide.study.instruments import INSTRUMENTS
 from confide.study.kinds import KINDS
+from confide.study.model import MODELS
+from confide.study.row_sources import ROW_SOURCES
 from confide.study.section import Section
 
 # What a fragment of a study leaves out is taken from here.
@@ -107,10 +108,16 @@ def sections(of=Section):
 def test_every_key_and_every_name_that_a_study_can_give_is_on_a_page():
     for task in ANALYSES:
         ANALYSES.load(task)
+    for kind in MODELS:
+        MODELS.load(kind)
+    for registry in (KINDS, ROW_SOURCES):
+        for name in registry:
+            registry.load(name)
     tables = [*sections(), MappingFile, Policy]
     keys = {field.validation_alias or key for table in tables for key, field in table.model_fields.items()}
     code = [text for page in PAGES for text in (*spans(page), *(block.text for block in blocks(page)))]
     assert Study in tables
+    keys = keys - {"row_source", "tables"} | {*ROW_SOURCES}
     assert {*keys, *MODELS, *METHODS, *ANALYSES, *KINDS, *INSTRUMENTS} - set(
         re.findall(r"[\w-]+", " ".join(code))
     ) == set()

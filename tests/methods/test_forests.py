@@ -15,8 +15,8 @@ from confide.data.loading import load_records
 from confide.errors import ConfideError
 from confide.federation.steps import drive
 from confide.learning import fitting
+from confide.learning.forests.network import Forest
 from confide.learning.forests.nodes import NodeCounts
-from confide.learning.networks.forest import Forest
 from confide.network.local import Consortium
 from tests.support.bounds import SEEDS, hostile_part, hostile_predictor, hostile_transform, moved
 from tests.support.cohorts import EXACT, TWO_OUTCOMES, cohort, parts, sites, study

@@ -62,7 +62,7 @@ def test_a_study_that_does_not_fit_the_model_is_refused(trained, change, message
 
 
 def test_a_validation_needs_its_model_and_never_overwrites_it(trained, capsys):
-    with pytest.raises(confide.ConfideError, match="with --model"):
+    with pytest.raises(confide.ConfideError, match="with `model`"):
         confide.simulate(VALIDATION, cohorts.sites(patients=20))
     study = str(EXAMPLES / "nhanes-validation.toml")
     assert main(["simulate", study, "any.csv", "--model", str(trained), "--out", str(trained)]) == 2

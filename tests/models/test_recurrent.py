@@ -6,7 +6,7 @@ from opacus import GradSampleModule
 from opacus.layers import DPGRU, DPLSTM
 from torch import nn
 
-from confide.export.network import network_of
+from confide.exporting.network import network_of
 from confide.kernel.clipping.blocks import Forward
 from confide.kernel.clipping.engine import Batch, Engine
 from confide.learning.networks.recurrent import Recurrent

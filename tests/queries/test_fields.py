@@ -15,7 +15,7 @@ import confide.learning
 from confide.analyses.pipeline import schedule_of
 from confide.kernel.query import Query, Terms
 from confide.kernel.randomness import Randomness
-from confide.learning.networks import MODELS
+from confide.study.model import MODELS
 from confide.values import Floats
 
 QUERIES = {

@@ -13,13 +13,14 @@ from confide.data.arrays.reading import Reading
 from confide.data.synthetic import synthetic_records
 from confide.errors import ConfideError
 from confide.kernel.ledger import Ledger
-from confide.learning import networks
 from confide.learning.federating.gradient import Gradient
-from confide.learning.networks.tabular import Logistic
+from confide.learning.networks.learner import NetworkLearner
+from confide.learning.networks.tabular.network import Logistic
 from confide.learning.preprocessing.balance import Balance
 from confide.parties.disk_vault import DiskVault
 from confide.study import kinds, parse_study
 from confide.study.arrays import ArrayFeature
+from confide.study.model import MODELS
 
 
 class Repeated(ArrayFeature):
@@ -42,10 +43,14 @@ class Averaging(Logistic):
         return self.linear(rows) + self.pooled(steps.where(~steps.isnan(), 0).mean(1))
 
 
+class AveragingLearner(NetworkLearner):
+    module, takes_arrays = Averaging, True
+
+
 @pytest.fixture(autouse=True)
 def _installed(monkeypatch):
     monkeypatch.setitem(kinds.KINDS, "repeated", Repeated)
-    monkeypatch.setitem(networks.MODELS, "averaging", Averaging)
+    monkeypatch.setitem(MODELS, "averaging", AveragingLearner)
 
 
 def study(**tables):

@@ -15,8 +15,8 @@ from confide.analyses.vertical.columns import load_own
 from confide.cli import main
 from confide.data.loaded import summarise
 from confide.data.loading import load_records
-from confide.data.tables.identifiers import canonical_form
 from confide.errors import ConfideError
+from confide.kernel.patients.identifiers import canonical_form
 from confide.study import parse_study
 
 AGE = {"age": {"range": [18, 85]}}

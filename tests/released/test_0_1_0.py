@@ -117,7 +117,7 @@ def edit(home, statement):
 def test_a_damaged_old_ledger_is_refused_until_it_is_reconciled(stored, site, damage):
     damage(home := stored / "homes" / site)
     for _ in range(2):
-        with pytest.raises(ConfideError, match="confide site restored"):
+        with pytest.raises(ConfideError, match=r"site\(\)\.restored"):
             confide.site(home).budget()
     confide.site(home).restored([(1.0, 1e-5)])
     assert confide.site(home).budget()["used"] > 1
@@ -138,7 +138,7 @@ def test_an_old_ledger_put_back_after_the_upgrade_counts_as_rolled_back(stored):
 def test_an_open_approval_of_an_old_ledger_that_lost_its_end_counts_in_full(stored):
     shutil.copytree(home := stored / "homes" / "ash", stored / "whole")
     shutil.copytree(home / "results" / "1-finished", home / "results" / "7-open")
-    with pytest.raises(ConfideError, match="confide site restored"):
+    with pytest.raises(ConfideError, match=r"site\(\)\.restored"):
         confide.site(home).budget()
     assert confide.site(home).restored() == [7]
     assert confide.site(home).budget()["used"] > 1.02 * confide.site(stored / "whole").budget()["used"]

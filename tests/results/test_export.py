@@ -17,13 +17,14 @@ from torch import nn
 
 import confide
 from confide.cli import main
-from confide.export import graph
-from confide.export.inputs import feed_of
-from confide.export.network import network_of, with_int8_weights
-from confide.learning.networks import MODELS
+from confide.exporting import graph
+from confide.exporting.inputs import feed_of
+from confide.exporting.network import network_of, with_int8_weights
 from confide.learning.networks.base import Model
 from confide.learning.networks.building import build, trainable
+from confide.learning.networks.learner import NetworkLearner
 from confide.learning.predictor import Predictor
+from confide.study.model import MODELS
 
 HOSTILE = "<script>| [x](http://a.example) ``` *b* &amp; www.a.example"
 FEATURES = {
@@ -222,8 +223,12 @@ class ManyLayers(Model):
         return self.linear(torch.cat([rows, *parts], 1))
 
 
+class ManyLayersLearner(NetworkLearner):
+    module, takes_arrays = ManyLayers, True
+
+
 def test_a_new_model_with_arrays_needs_no_export_code(monkeypatch):
-    monkeypatch.setitem(MODELS, "many", ManyLayers)
+    monkeypatch.setitem(MODELS, "many", ManyLayersLearner)
     study = cohorts.study(data={}, features=FEATURES, model={"kind": "many"})
     transform = trained("logistic").predictor.transform
     module = build(study, transform.width, 1).eval()

@@ -3,7 +3,8 @@ import polars as pl
 import pytest
 
 from confide.data.loading import load_records
-from confide.study import Outcome, parse_study
+from confide.outcomes.binary import Binary
+from confide.study import parse_study
 from confide.study.instruments import INSTRUMENTS, answer_in_words
 
 SCALES = ("depression", "anxiety", "stress")
@@ -57,7 +58,7 @@ def test_each_dass_item_counts_in_one_scale_and_all_ones_give_14(instrument, wei
     ],
 )
 def test_an_instrument_brings_its_usual_cutoff(instrument, scale, cutoff):
-    assert Outcome(instrument=instrument, items=items(instrument), scale=scale).heads("o")[0].cutoff == cutoff
+    assert Binary(instrument=instrument, items=items(instrument), scale=scale).heads("o")[0].cutoff == cutoff
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def test_checking_downloads_nothing(downloads):
     for study in (texts.study(FROZEN), tuned):
         schedule_of(study)
         confide.check(study)
-        with pytest.raises(ConfideError, match="confide fetch"):
+        with pytest.raises(ConfideError, match=r"confide\.fetch"):
             confide.check(study, texts.table(5))
     assert not downloads
 

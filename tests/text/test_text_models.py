@@ -19,7 +19,7 @@ from confide.kernel.clipping.engine import Batch, Engine
 from confide.kernel.patients.stack import Stack
 from confide.learning.federating.gradient import Gradient
 from confide.learning.networks.building import build, trainable
-from confide.learning.networks.pooled import PooledConvolution
+from confide.learning.networks.words.pooled import PooledConvolution
 from confide.learning.preprocessing.balance import Balance
 
 WORDS = {"kind": "words", "steps": 8, "width": 16, "buckets": 256}
@@ -43,7 +43,7 @@ def study(name, **tables):
 
 @pytest.fixture(autouse=True)
 def _larger_blocks(monkeypatch):
-    monkeypatch.setattr("confide.learning.networks.bert.Bert.block", 128)
+    monkeypatch.setattr("confide.learning.networks.bert.network.Bert.block", 128)
 
 
 @pytest.mark.parametrize("name", ["frozen", *ON_WORDS, "distilbert adapters", "albert last"])

@@ -17,6 +17,7 @@ from confide.federation.steps import Plan, Steps
 from confide.federation.watcher import Watcher
 from confide.kernel.gate import Gate
 from confide.kernel.messages import Proposal, Refusal
+from confide.kernel.patients.records import Records
 from confide.kernel.schedule import Phase, Schedule
 from confide.kernel.sealing.identity import Identity, Roster
 from confide.kernel.vault import Vault
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Facts)
 # Takes each site its message, and brings back its answer.
 Relay = Callable[[Mapping[str, bytes]], Mapping[str, bytes]]
+# What each site keeps in its home, by the site's name and the file's.
+Files = Mapping[str, dict[str, bytes]]
+# Runs a study among simulated sites, which add to their files. It returns the result and the key of the split.
+Simulator = Callable[[Mapping[str, Records], Files], tuple["Result", bytes]]
 
 
 class Analysis(StudyRules, ABC, Generic[F]):
@@ -107,6 +112,24 @@ class Analysis(StudyRules, ABC, Generic[F]):
     def answer(self, gate: Gate, content: bytes) -> bytes:
         """A site's reply to a message that is no request for a sum."""
         raise Refusal("query")
+
+    def for_site(self, study: Study, site: str) -> list[str]:
+        """Paragraphs for one steward, on that site's own role."""
+        return []
+
+    def simulate(
+        self,
+        study: Study,
+        sites: Mapping[str, Source] | Records,
+        run: Simulator,
+        watcher: Watcher,
+        *,
+        out: str | Path | None,
+        trained: "str | Path | Result | None",
+        compare: bool,
+    ) -> "Result":
+        """Give each site its share of `sites`, and `run` the study. The options are those of `confide.simulate`."""
+        raise NotImplementedError
 
     def conduct(
         self,

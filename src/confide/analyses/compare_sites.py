@@ -17,10 +17,9 @@ from confide.learning.evaluation.tally import Tally
 from confide.learning.evaluation.tallying import locate
 from confide.learning.predictor import Predictor
 from confide.learning.report.account import Trained, trained_account
-from confide.learning.report.performance import headline
 from confide.report.blocks import Account, Block, Section, Table, Text
 from confide.report.facts import Record
-from confide.report.words import estimate, head_title, plain
+from confide.report.words import estimate, plain
 from confide.study import Study
 
 _SITES_ACROSS = 4
@@ -112,7 +111,7 @@ def _section(study: Study, tables: Record) -> Section:
         )
     ]
     for head in study.heads:
-        (name, title), table = headline(head), tables[head.name]
+        (name, title), table = head.titled(head.headline), tables[head.name]
         models = {"Federated": table["federated"]}
         models |= {f"{plain(site)} alone": row for site, row in table["own"].items()}
         columns = {"All sites": [model["all_sites"] for model in models.values()]}
@@ -125,7 +124,7 @@ def _section(study: Study, tables: Record) -> Section:
         for first in range(0, len(sites), _SITES_ACROSS):
             some = sites[first : first + _SITES_ACROSS]
             rows = list(zip(models, *(written[site] for site in some), strict=True))
-            caption = f"{title} for {head_title(study, head)} of each model (rows) at each site (columns)"
+            caption = f"{title} for {head.title} of each model (rows) at each site (columns)"
             blocks.append(
                 Table(
                     caption + (", continued." if first else ", with 95% intervals."), ("Model", *some), rows

@@ -19,7 +19,7 @@ from confide.analyses.analysis import Analysis, analysis_of
 from confide.data.loading import load_records
 from confide.data.pretrained.weights import fetch
 from confide.data.sources import Source
-from confide.errors import ConfideError, nearest
+from confide.errors import ConfideError, ErrorCode, nearest
 from confide.learning.learner import MAX_WEIGHTS, Learner
 from confide.learning.networks.building import build
 from confide.learning.personal import FOLDER, Personal, beside
@@ -31,6 +31,7 @@ from confide.report.page import page_of
 from confide.study import Study, parse_study
 from confide.study.analysis import ANALYSES
 from confide.study.documents import check_outline, parse_json, read_bytes
+from confide.vocabulary import argument
 
 FILES = ("model.json", "model.safetensors", "metrics.json")
 
@@ -54,7 +55,7 @@ class Result:
     def model(self) -> Predictor:
         """The predictor, for what cannot do without one."""
         if self.predictor is None:
-            raise ConfideError(analysis_of(self.study).why_no_model(self.study))
+            raise ConfideError(analysis_of(self.study).why_no_model(self.study), ErrorCode.RESULT)
         return self.predictor
 
     def personal_model(self, site: str | None = None) -> Personal | None:
@@ -64,7 +65,10 @@ class Result:
         known = self.personal | ({self.own.site: self.own} if self.own else {})
         if site not in known:
             mend = nearest(site, known) if known else "Leave it out, or set `training.personal` in the study."
-            raise ConfideError(f"--site: this result has no personal model of `{site}`. {mend}")
+            raise ConfideError(
+                f"{argument('site')}: this result has no personal model of `{site}`. {mend}",
+                ErrorCode.NOT_FOUND,
+            )
         return known[site]
 
     def predict(
@@ -75,7 +79,10 @@ class Result:
         It uses `personal_model(site)` where there is one, unless the `shared` model is asked for.
         """
         if shared and site is not None:
-            raise ConfideError("Give --site for a personal model, or --shared, but not both.")
+            raise ConfideError(
+                f"Give {argument('site')} for a personal model, or {argument('shared')}, but not both.",
+                ErrorCode.ARGUMENT,
+            )
         personal = None if shared else self.personal_model(site)
         predictor = personal.predictor if personal else self.model
         fetch(self.study)
@@ -112,7 +119,8 @@ class Result:
             yield
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
             raise ConfideError(
-                f"the metrics of `{self.study.name}` are damaged, so there is no report. Ask the lead for its folder."
+                f"the metrics of `{self.study.name}` are damaged, so there is no report. Ask the lead for its folder.",
+                ErrorCode.RESULT,
             ) from error
 
     def save(self, out: str | Path) -> None:

@@ -8,6 +8,7 @@ from confide.analyses.analysis import analysis_of
 from confide.analyses.result import Result
 from confide.errors import ConfideError
 from confide.study import Study
+from confide.vocabulary import argument
 
 
 def saved_model(study: Study, source: str | Path | Result | None, out: str | Path | None) -> Result | None:
@@ -15,16 +16,17 @@ def saved_model(study: Study, source: str | Path | Result | None, out: str | Pat
     analysis = analysis_of(study)
     if bool(analysis.uses_saved_model) != (source is not None):
         raise ConfideError(
-            f"`{study.name}` {analysis.uses_saved_model} a saved model. Give that model's result folder with --model."
+            f"`{study.name}` {analysis.uses_saved_model} a saved model. "
+            f"Give that model's result folder with {argument('model')}."
             if source is None
-            else f'--model: `{study.name}` takes no saved model. To validate one, set task = "validate"; '
+            else f'{argument("model")}: `{study.name}` takes no saved model. To validate one, set task = "validate"; '
             'to start from one, task = "transfer".'
         )
     if source is None:
         return None
     if out is not None and not isinstance(source, Result) and Path(out).resolve() == Path(source).resolve():
         raise ConfideError(
-            f"--out: {out} holds the model and the report of its training. Choose another folder."
+            f"{argument('out')}: {out} holds the model and the report of its training. Choose another folder."
         )
     saved = source if isinstance(source, Result) else Result.load(source)
     _ = saved.model

@@ -97,7 +97,7 @@ def _essentials(study: Study) -> dict[str, object]:
             f"features.{name}": feature.model_dump(exclude={"column"})
             for name, feature in study.array_features.items()
         },
-        "actigraphy.features": study.actigraphy and study.actigraphy.features,
+        **study.row_source.definitions,
         "model": study.model,
         "preprocessing.pca": study.preprocessing.pca,
     }

@@ -6,12 +6,12 @@ from pathlib import Path
 from confide.analyses.result import Result
 from confide.api.prediction import load
 from confide.errors import ConfideError, ErrorCode, RunError
-from confide.export import files
-from confide.export.agreement import Agreement, agreement
-from confide.export.card import fidelity_of, model_card
-from confide.export.graph import whole_model
-from confide.export.network import network_of, with_int8_weights
-from confide.export.sound import sounds_of
+from confide.exporting import files
+from confide.exporting.agreement import Agreement, agreement
+from confide.exporting.card import fidelity_of, model_card
+from confide.exporting.graph import whole_model
+from confide.exporting.network import network_of, with_int8_weights
+from confide.exporting.sound import sounds_of
 from confide.report.words import NOT_A_DIAGNOSIS
 from confide.study.arrays import Shapes
 

@@ -160,6 +160,7 @@ class Proposed(Described):
     requester: str
     state: str | None
     site: str
+    for_site: list[str]
     sites: list[str]
     fewest_sites: int
     version: str

@@ -7,11 +7,11 @@ from pathlib import Path
 import polars as pl
 
 from confide.data.sensing.daily import daily_table
-from confide.data.windows.settings import known_zone
 from confide.data.windows.synthetic import sensing_cohort
 from confide.errors import ConfideError, ErrorCode, coded
 from confide.files import write_whole
 from confide.learning.predictions import write_csv
+from confide.study.section import known_zone
 from confide.study.settings import MAX_SITES
 from confide.vocabulary import argument
 

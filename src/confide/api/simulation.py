@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from confide.analyses import folder
-from confide.analyses.analysis import analysis_of
+from confide.analyses.analysis import Files, analysis_of
 from confide.analyses.result import Result
 from confide.analyses.saved import saved_model
 from confide.api.fetching import make_ready
@@ -116,11 +116,8 @@ def simulate(
                 "A vertical study names its sites itself, and waits for each. "
                 f"Leave out {unwanted} and {argument('drop')}."
             )
-        from confide.analyses.vertical.simulation import simulate as simulate_linked
 
-        def run(
-            records: Mapping[str, Records], files: Mapping[str, dict[str, bytes]]
-        ) -> tuple[Result, bytes]:
+        def run(records: Mapping[str, Records], files: Files) -> tuple[Result, bytes]:
             consortium = Consortium(checked, list(records), secret, files=files)
             consortium.approve(records)
             result = consortium.run(watcher)
@@ -128,7 +125,9 @@ def simulate(
             return result, consortium.split_key
 
         given = draw() if sites is None else named_sources(sites)
-        return simulate_linked(checked, given, run, watcher, out=out, trained=model, compare=compare)
+        return analysis_of(checked).simulate(
+            checked, given, run, watcher, out=out, trained=model, compare=compare
+        )
     if sites is not None:
         loaded = load_sites(checked, sites, site_column)
     else:
@@ -200,7 +199,7 @@ def _check_cohort(study: Study, sites: list[Records]) -> None:
     for head, values in zip(study.heads, targets.T, strict=True):
         observed = values[~np.isnan(values)]
         if not len(observed) or (
-            observed.min() == observed.max() and study.outcomes[head.outcome].kind != "bands"
+            observed.min() == observed.max() and not study.outcomes[head.outcome].ordinal
         ):
             cause = "is the same in every row" if len(observed) else "is missing in every row"
             raise ConfideError(

@@ -12,14 +12,14 @@ from confide.api.returns import Approved, LogEntry, Members, Proposed, SiteBudge
 from confide.api.site_admission import Admission
 from confide.api.site_backup import restore_backup, set_aside, write_backup
 from confide.api.studies import StudySource, runnable
+from confide.data.tables.identifiers import as_listed
 from confide.errors import ConfideError, ErrorCode, coded
 from confide.files import write_private
 from confide.kernel.ledger import Approval, Ledger
-from confide.kernel.ledger.ledger import LEDGER_FILE, MEND
+from confide.kernel.ledger.ledger import LEDGER_FILE, how_to_mend
 from confide.kernel.ledger.reconciling import reconcile
 from confide.kernel.ledger.upgrading import numbers_in, open_ledger
 from confide.kernel.messages import Proposal
-from confide.kernel.patients import consent
 from confide.kernel.policy import Policy
 from confide.kernel.storage import Damaged
 from confide.network.credentials import node_key
@@ -232,7 +232,7 @@ class Steward(Party):
                 "and revoke the open approvals, which hold a copy.",
                 ErrorCode.POLICY,
             )
-        named = consent.as_listed([patients] if isinstance(patients, str) else patients)
+        named = as_listed([patients] if isinstance(patients, str) else patients)
         if undo:
             return site_consent.renew(self._vault, named)
         return site_consent.withdraw(self.home, self._vault, named, future=future)
@@ -271,7 +271,7 @@ class Steward(Party):
         if noted is not None and noted.strip().lower() not in history.hashes[1:]:
             raise ConfideError(
                 f"{self.home.path / LEDGER_FILE}: no entry has that hash, so the log was rewritten or is older. "
-                f"{MEND}",
+                f"{how_to_mend()}",
                 ErrorCode.LEDGER,
             )
         return history.last.hash

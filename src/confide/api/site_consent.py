@@ -5,9 +5,9 @@ from itertools import chain
 import polars as pl
 
 from confide.api import site_settings
-from confide.data.tables.identifiers import canonical_form
 from confide.data.tables.problems import shown
 from confide.errors import ConfideError, ErrorCode
+from confide.kernel.patients.identifiers import canonical_form
 from confide.parties import withdrawal
 from confide.parties.disk_vault import DiskVault
 from confide.parties.home import Home

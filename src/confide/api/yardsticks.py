@@ -39,7 +39,7 @@ def comparison(result: Result, sites: Mapping[str, Records], split_key: bytes, s
     }
     return {
         head.name: {
-            "measure": "rmse" if head.range else "auc",
+            "measure": head.headline,
             "federated": federated[index],
             "pooled": ceiling[index],
             "sites": {name: alone[name][index] if name in alone else None for name in sites},
@@ -51,5 +51,5 @@ def comparison(result: Result, sites: Mapping[str, Records], split_key: bytes, s
 def _score(head: Head, targets: Vector, predicted: Vector) -> float | None:
     observed = ~np.isnan(targets)
     if head.range and observed.any():
-        return math.sqrt(np.mean((targets - predicted)[observed] ** 2)) * (head.range[1] - head.range[0])
+        return math.sqrt(np.mean((targets - predicted)[observed] ** 2)) * head.width
     return auc(targets[observed], predicted[observed])

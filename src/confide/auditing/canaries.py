@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from confide.analyses.analysis import analysis_of
+from confide.data.codes.settings import CodeSet
 from confide.kernel.patients.parts import PARTS, PartName, part_of_rows
 from confide.kernel.patients.records import Records
 from confide.kernel.patients.stack import Stack
@@ -41,7 +42,7 @@ def extreme_patients(study: Study, count: int, random: np.random.Generator) -> R
 
 def _array(study: Study, shape: tuple[int, ...], random: np.random.Generator) -> NDArray[np.generic]:
     if analysis_of(study).takes_codes:
-        return np.packbits(random.random((shape[0], len(study.code_set.candidates))) < 0.5, axis=1)
+        return np.packbits(random.random((shape[0], len(CodeSet.of(study).candidates))) < 0.5, axis=1)
     # Tokens are whole numbers from 0 up, and any other array takes those too.
     return np.abs(_LOUD * random.standard_normal(shape, np.float32)).round()
 

@@ -15,7 +15,7 @@ def define(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from confide.export.card import fidelity_of
+    from confide.exporting.card import fidelity_of
 
     exported = confide.export(arguments.result, arguments.out, int8=arguments.int8)
     print(f"Wrote {exported.path} ({exported.path.stat().st_size:,} bytes) and its card, {exported.card}.")

@@ -13,7 +13,7 @@ from confide.parties.disk_vault import LAPSED
 from confide.wording import escaped
 
 # Every other key of a study is printed as it stands, so that a new one cannot go unseen.
-_TOLD_IN_WORDS = ("name", "outcomes", "features", "privacy", "vertical")
+_TOLD_IN_WORDS = ("name", "outcomes", "features", "privacy")
 
 
 def show_studies(studies: list[Standing]) -> None:
@@ -78,6 +78,8 @@ def show_terms(terms: Proposed) -> None:
             f"It uses the pretrained model {model['name']}, at revision {model['revision']}. Approving downloads "
             "it from the model hub, unless it is here or CONFIDE_MODELS names your own folder."
         )
+    for paragraph in terms["for_site"]:
+        _say(paragraph)
     (_show_linked if "guarantee" in terms else _show_sums)(terms)
     show_budget(terms["budget_now"])
     if privacy["exact"]:
@@ -90,12 +92,6 @@ def show_terms(terms: Proposed) -> None:
 
 
 def _show_linked(terms: Proposed) -> None:
-    parties, site = terms["document"]["vertical"], terms["site"]
-    _say(f"[vertical] {_pairs(parties)}")
-    holds = "holds the outcome and" if site == parties["outcome_site"] else "holds no outcome, and"
-    _say(
-        f"This site, {site}, {holds} reads only these features: {', '.join(parties['sites'].get(site, ())) or 'none'}."
-    )
     show_linked(terms["guarantee"], terms["releases"])
     _say("The lead and every site receive the report. The cap counts only the outcomes that a site releases.")
 

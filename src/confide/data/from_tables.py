@@ -10,11 +10,12 @@ from confide.data.tables.checking import Checker
 from confide.data.tables.code_lists import gathered
 from confide.data.tables.folders import join
 from confide.data.tables.freesurfer import with_subjects
-from confide.data.tables.identifiers import canonical_form, identifiers, site_names
+from confide.data.tables.identifiers import identifiers, site_names
 from confide.data.tables.mapping import Mapping
 from confide.data.tables.reading import read_tables
 from confide.data.tables.table import Table
 from confide.errors import ConfideError
+from confide.kernel.patients.identifiers import canonical_form
 from confide.kernel.patients.records import Records
 from confide.study import Study
 from confide.study.codes import fold

@@ -57,10 +57,4 @@ def _outcome_counts(study: Study, name: str, records: Records) -> dict[str, Any]
     places = study.places_of(name)
     targets = records.targets[:, places]
     targets = targets[~np.isnan(targets[:, 0])]
-    missing = {"missing": len(records) - len(targets)}
-    if study.outcomes[name].kind == "score":
-        return {"observed": len(targets), **missing}
-    counts = np.bincount(targets.sum(axis=1).astype(int), minlength=len(places) + 1).tolist()
-    if study.outcomes[name].kind == "binary":
-        return {"positive": counts[1], "negative": counts[0], **missing}
-    return {"bands": dict(zip(study.outcomes[name].band_names, counts, strict=True)), **missing}
+    return study.outcomes[name].counts(targets) | {"missing": len(records) - len(targets)}

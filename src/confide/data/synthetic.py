@@ -4,8 +4,6 @@ import math
 
 import numpy as np
 import polars as pl
-from scipy.special import expit
-from scipy.stats import norm
 
 from confide.data.encoding import Encoding
 from confide.errors import ConfideError
@@ -13,6 +11,7 @@ from confide.kernel.patients.records import Records
 from confide.kernel.patients.stack import Stack
 from confide.study import Study
 from confide.study.arrays import noise_around
+from confide.vocabulary import argument
 
 DEFAULT_PREVALENCE = 0.15
 MAX_CELLS = 200_000_000
@@ -33,12 +32,16 @@ def synthetic_records(study: Study, patients: int, prevalence: float, seed: int)
     study = study.with_most_arrays
     for kind in study.array_features.values():
         if kind.not_synthetic:
-            raise ConfideError(f"--synthetic: made-up patients have no {kind.not_synthetic}. Give DATA.")
+            raise ConfideError(
+                f"{argument('synthetic')}: made-up patients have no {kind.not_synthetic}. Give {argument('sites')}."
+            )
     most = min(10_000_000, MAX_CELLS // cells_in_a_row(study))
     if not 10 <= patients <= most:
         raise ConfideError(f"Give from 10 to {most:,} synthetic patients for this study, not {patients:,}.")
     if not 0.001 <= prevalence <= 0.999:
-        raise ConfideError(f"--prevalence: give a share between 0.001 and 0.999, not {prevalence:g}.")
+        raise ConfideError(
+            f"{argument('prevalence')}: give a share between 0.001 and 0.999, not {prevalence:g}."
+        )
     random = np.random.default_rng(seed)
     features = np.empty((patients, len(study.features)))
     for values, feature in zip(features.T, study.features.values(), strict=True):
@@ -70,6 +73,6 @@ def synthetic_records(study: Study, patients: int, prevalence: float, seed: int)
         heads = outcome.heads(name)
         for index, head in enumerate(heads):
             share = prevalence if len(heads) == 1 else 0.5 ** (index + 1)
-            targets.append(expit(severity - 1) if head.range else severity > norm.isf(share))
+            targets.append(head.synthetic(severity, share))
     names = pl.int_range(patients, eager=True).cast(pl.String) if study.data.patient else None
     return Records(features, np.column_stack(targets).astype(float), names, arrays)

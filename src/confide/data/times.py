@@ -11,6 +11,7 @@ from confide.data.tables.cells import NO_VALUE, readable
 from confide.data.tables.problems import Problems, place_of, shown
 from confide.data.tables.table import Column
 from confide.errors import ConfideError
+from confide.vocabulary import argument
 
 # Seconds or milliseconds since 1970, from 2001 on. No date is written with that many digits.
 _EPOCH = r"^(1\d{9}|2[0-4]\d{8})(\d{3})?(\.\d*)?$"
@@ -18,7 +19,6 @@ _USUAL = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9]$"
 # Taking a time apart needs some hundreds of bytes, so a long log goes in slices.
 _ROWS_AT_ONCE = 200_000
 GIVE_ZONE = "Give the time zone, such as Europe/Athens: `time_zone` in the study or the mapping file"
-_BY_OPTION = "Give the time zone with --time-zone, such as Europe/Athens."
 
 
 def days_of(column: Column, zone: str | None, problems: Problems) -> pl.Series:
@@ -39,12 +39,13 @@ def days_of(column: Column, zone: str | None, problems: Problems) -> pl.Series:
 
 
 def moments_of(
-    column: Column, zone: str | None, problems: Problems, *, exact: bool = False, mend: str = _BY_OPTION
+    column: Column, zone: str | None, problems: Problems, *, exact: bool = False, mend: str = ""
 ) -> pl.DataFrame:
     """`local` is what the clock showed, and `utc` serves to measure time across a change of the clocks.
 
     Unless `exact`, a time that cannot be placed in UTC is taken as it stands, or as its first reading.
     """
+    mend = mend or f"Give the time zone with {argument('time_zone')}, such as Europe/Athens."
     times = _read(column)
     written, plain = times["written"], times["offset"].is_null() & times["written"].is_not_null()
     utc = _utc(times)

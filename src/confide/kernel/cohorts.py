@@ -157,9 +157,9 @@ def _groups(study: Study, records: Records, key: bytes) -> Iterator[tuple[str, N
     counts, part = np.asarray(~np.isnan(records.targets).all(axis=1)), part_of_rows(study, records, key)
     used = {name: part == at for at, name in enumerate(PARTS) if study.data.split[at]}
     for name, outcome in study.outcomes.items():
-        if outcome.kind != "score" and "train" in used:
+        if "train" in used:
             band = records.targets[:, study.places_of(name)].sum(axis=1)
-            for level in range(len(study.places_of(name)) + 1):
+            for level in range(len(outcome.levels)):
                 yield f"train {_digest(outcome.model_dump_json())} {level}", used["train"] & (band == level)
     for name, rows in used.items():
         yield f"{name} patients", counts & rows

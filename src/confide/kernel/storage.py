@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode
 
 # These say nothing against the file's content.
 _PASSING_FAULTS = (
@@ -24,6 +24,8 @@ _SETTINGS = ("journal_mode = DELETE", "synchronous = EXTRA", "secure_delete = ON
 
 class Damaged(ConfideError):
     """A database that does not hold what was written to it."""
+
+    code = ErrorCode.LEDGER
 
 
 class Database:

@@ -26,9 +26,7 @@ def with_days(study: Study, table: pl.DataFrame, days: pl.DataFrame) -> pl.DataF
     """The date after the patient, and blank predictions for a day that has too few days before it."""
     patient, *predictions = table
     blanked = (values.set(~days["enough"], None) for values in predictions)
-    return pl.DataFrame(
-        [patient, days["day"].alias(study.windows.date[0] if study.windows else "date"), *blanked]
-    )
+    return pl.DataFrame([patient, days["day"].alias(study.row_source.date_column), *blanked])
 
 
 def write_predictions(table: pl.DataFrame, path: Path) -> None:

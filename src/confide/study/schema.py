@@ -22,12 +22,13 @@ from confide.study.arrays import Shapes
 from confide.study.consistency import check_together
 from confide.study.features import MAX_FEATURES, Feature
 from confide.study.kinds import StudyArrayFeature, with_kind, without_kind
+from confide.study.model import Model
 from confide.study.outcomes import Head, Outcome
 from confide.study.pretrained import Pretrained
 from confide.study.row_sources import ROW_SOURCES, RowSource, with_row_source
 from confide.study.search import CrossValidation
 from confide.study.section import Name, Section
-from confide.study.settings import Data, Model, Preprocessing, Privacy, Report, Training
+from confide.study.settings import Data, Preprocessing, Privacy, Report, Training
 
 MAX_ARRAY_FEATURES = 16
 S = TypeVar("S", bound=Settings)
@@ -38,7 +39,9 @@ def _feature(table: Any, study: ValidationInfo) -> Any:
 
 
 def _outcome(table: Any, study: ValidationInfo) -> Any:
-    return study.data["row_source"].outcome(table) if isinstance(table, dict) else table
+    if not isinstance(table, dict):
+        raise ValueError("give a table")
+    return study.data["row_source"].outcome(table)
 
 
 StudyFeature = Annotated[SerializeAsAny[Feature], BeforeValidator(_feature)]
@@ -89,7 +92,7 @@ class Study(Section):
     @property
     def binary_heads(self) -> list[int]:
         """The places of the heads of yes-or-no outcomes."""
-        return [at for at, head in enumerate(self.heads) if self.outcomes[head.outcome].kind == "binary"]
+        return [at for at, head in enumerate(self.heads) if self.outcomes[head.outcome].yes_or_no]
 
     @property
     def array_shapes(self) -> Shapes:

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, Strict, StrictBool, StrictInt, field_validator, model_validator
 
-from confide.study.model import Model as Model
 from confide.study.section import Name, Names, Number, Section
 
 MAX_SITES = 500

@@ -221,7 +221,7 @@ def _check_enough(plan: Plan, part: str, patients: float) -> None:
 
 def _score(study: Study, heads: Figures) -> float | None:
     """The mean of the heads' AUCs, where a score's head gives its R²."""
-    values = [heads[head.name].get("r2" if head.range else "auc") for head in study.heads]
+    values = [heads[head.name].get(head.skill) for head in study.heads]
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known else None
 

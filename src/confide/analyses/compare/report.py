@@ -4,8 +4,8 @@ from confide.learning.report.summary import validation_by
 from confide.report.blocks import Block, Figure, Figures, Section, Table, Text
 from confide.report.charts import GREY, ORANGE, Estimate, around, forest
 from confide.report.facts import Record
-from confide.report.words import UNDEFINED, estimate, head_title, plain
-from confide.study import Head, Study
+from confide.report.words import UNDEFINED, estimate, plain
+from confide.study import Study
 
 # More heads than this would not fit across a page. metrics.json has them all.
 _MOST_HEADS = 4
@@ -16,12 +16,8 @@ def chosen_how(search: Record) -> str:
     return f"by {validation_by(folds)} among the training patients" if folds else "on the validation patients"
 
 
-def _measure(head: Head) -> tuple[str, str]:
-    return ("r2", "R²") if head.range else ("auc", "AUC")
-
-
 def _score_title(study: Study) -> str:
-    titles = " and ".join(dict.fromkeys(_measure(head)[1] for head in study.heads))
+    titles = " and ".join(dict.fromkeys(head.titled(head.skill)[1] for head in study.heads))
     return titles if len(study.heads) == 1 else f"Mean {titles}"
 
 
@@ -31,18 +27,18 @@ def _score(entry: Record) -> str:
 
 def _interval(study: Study, entry: Record) -> list[float]:
     """The mean of the heads' confidence limits, which is conservative for any correlation between the heads."""
-    measured = [(entry["heads"][head.name], _measure(head)[0]) for head in study.heads]
+    measured = [(entry["heads"][head.name], head.skill) for head in study.heads]
     ends = [record[f"{name}_interval"] for record, name in measured if record.get(name) is not None]
     return [sum(end) / len(end) for end in zip(*ends, strict=True)]
 
 
 def candidates_table(study: Study, search: Record) -> Table:
     if len(study.heads) > 1:
-        columns = [(head, _measure(head)[0], head_title(study, head)) for head in study.heads[:_MOST_HEADS]]
+        columns = [(head, head.skill, head.title) for head in study.heads[:_MOST_HEADS]]
     else:
         (head,) = study.heads
-        error = ("rmse", "RMSE") if head.range else ("brier", "Brier score")
-        columns = [(head, _measure(head)[0], "With its interval"), (head, *error)]
+        error = head.titled(head.error)
+        columns = [(head, head.skill, "With its interval"), (head, *error)]
     rows = [
         (
             plain(entry["name"]) + " (chosen)" * (entry["name"] == search["winner"]),

@@ -12,6 +12,7 @@ from confide.analyses.select.code_sums import COUNT_SCALE, CodeSums
 from confide.analyses.select.ranking import MAX_SHORTLIST, Importance, JointFit, Trial
 from confide.analyses.select.report import Selected, selection_account
 from confide.analyses.select.settings import MAX_KEEP, Selection
+from confide.data.codes.settings import CodeSet
 from confide.data.encoding import Encoding
 from confide.errors import ConfideError
 from confide.extras import lacking
@@ -32,6 +33,9 @@ class Select(Analysis[Selected]):
     settings, findings = Selection, Selected
     example: ClassVar = {"features": {"dx": {"kind": "codes", "codes": ["F32", "F41", "I10"]}}}
     takes_codes = True
+
+    def check(self, study: Study) -> None:
+        CodeSet.of(study)
 
     def phases(self, study: Study) -> dict[str, Phase]:
         if study.heads[0].range:
@@ -68,13 +72,13 @@ class Select(Analysis[Selected]):
             shortlist = _ranked((yield from _importance(plan, hold_out=False)))[
                 : min(3 * keep, MAX_SHORTLIST)
             ]
-            scores = np.zeros(len(study.code_set.candidates))
+            scores = np.zeros(len(CodeSet.of(study).candidates))
             scores[shortlist] = yield from _joint_scores(plan, shortlist)
         else:
             total = yield Ask("scores", CodeSums())
             by_class = total.values.reshape(2, -1)
             scores = _z_scores(by_class[:, 0] / COUNT_SCALE, by_class[:, 1:], total.noise)
-        candidates = study.code_set.candidates
+        candidates = CodeSet.of(study).candidates
         best = _ranked(scores)[: keep or DEFAULT_KEEP]
         found["selected"] = [{"code": candidates[place], "score": float(scores[place])} for place in best]
         return Result(study, None, {"selection": found})

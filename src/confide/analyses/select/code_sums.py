@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from confide.data.codes.settings import CodeSet
 from confide.kernel.mechanisms import ClippedSum, Contribution, Histogram
 from confide.kernel.patients.parts import Part
 from confide.kernel.patients.stack import set_bits
@@ -16,7 +17,7 @@ COUNT_SCALE, _CODES = 0.1, math.sqrt(0.99)
 
 
 def candidates(study: Study) -> int:
-    return len(study.code_set.candidates)
+    return len(CodeSet.of(study).candidates)
 
 
 def codes_of(part: Part) -> Any:

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 from typing_extensions import TypedDict
 
 from confide.analyses.select.settings import Selection
+from confide.data.codes.settings import CodeSet
 from confide.report import words
 from confide.report.blocks import Account, Block, Section, Table, Text
 from confide.report.facts import Facts, Record
@@ -29,7 +30,7 @@ class Selected(Facts):
 
 
 def selection_account(study: Study, metrics: Selected) -> Account:
-    found, candidates, exact = metrics["selection"], study.code_set.candidates, study.privacy.exact
+    found, candidates, exact = metrics["selection"], CodeSet.of(study).candidates, study.privacy.exact
     codes, scores = ([each[key] for each in found["selected"]] for key in ("code", "score"))
     if not set(codes) <= set(candidates):
         raise ValueError("a selected code is no candidate")
@@ -99,6 +100,6 @@ def _next_study(study: Study, codes: Sequence[int | str]) -> bytes:
     document["name"] = f"{study.name[:490]}-model"
     document["privacy"]["epsilon"] = study.privacy.epsilon
     for code in codes:
-        feature = study.code_set.feature(name, code, cohort=bool(study.cohort))
+        feature = CodeSet.of(study).feature(study, name, code)
         document["features"].setdefault(f"{name} {code}", feature)
     return tomli_w.dumps(document).encode()

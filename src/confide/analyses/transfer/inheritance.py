@@ -19,6 +19,7 @@ from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
 from confide.study.codes import code_key
 from confide.values import LARGEST_VALUE, Vector
+from confide.vocabulary import argument
 
 if TYPE_CHECKING:
     from torch import nn
@@ -43,7 +44,8 @@ class Inheritance:
         self.study, self.source, self.predictor = study, saved.study, saved.model
         if not Learner.of(self.source).transferable or self.predictor.by_fold:
             raise ConfideError(
-                f"--model: transfer starts from one logistic or mlp model, which `{self.source.name}` does not hold."
+                f"{argument('model')}: transfer starts from one logistic or mlp model, "
+                f"which `{self.source.name}` does not hold."
             )
         for name in (*study.vectors, *self.source.vectors):
             raise ConfideError(f"features.{name}: transfer takes numbers and levels only. Train a new model.")

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
-from confide.analyses.analysis import Analysis, Relay
+from confide.analyses.analysis import Analysis, Relay, Simulator
 from confide.analyses.result import Result
-from confide.analyses.vertical import columns, lead, report
+from confide.analyses.vertical import columns, lead, report, simulation
 from confide.analyses.vertical.gate import answer, check_ready
 from confide.analyses.vertical.parcels import Post
 from confide.analyses.vertical.report import Linked
@@ -19,6 +19,7 @@ from confide.federation.steps import Plan
 from confide.federation.watcher import Watcher
 from confide.kernel.gate import Gate
 from confide.kernel.messages import Proposal
+from confide.kernel.patients.records import Records
 from confide.kernel.schedule import Phase, Schedule
 from confide.kernel.sealing.identity import Identity, Roster
 from confide.kernel.vault import Vault
@@ -80,6 +81,25 @@ class VerticalTraining(Analysis[Linked]):
 
     def answer(self, gate: Gate, content: bytes) -> bytes:
         return answer(gate, content)
+
+    def for_site(self, study: Study, site: str) -> list[str]:
+        parties = study.settings(Vertical)
+        holds = "holds the outcome and" if site == parties.outcome_site else "holds no outcome, and"
+        features = ", ".join(parties.sites.get(site, ())) or "none"
+        return [f"This site, {site}, {holds} reads only these features: {features}."]
+
+    def simulate(
+        self,
+        study: Study,
+        sites: Mapping[str, Source] | Records,
+        run: Simulator,
+        watcher: Watcher,
+        *,
+        out: str | Path | None,
+        trained: str | Path | Result | None,
+        compare: bool,
+    ) -> Result:
+        return simulation.simulate(study, sites, run, watcher, out=out, trained=trained, compare=compare)
 
     def conduct(
         self,

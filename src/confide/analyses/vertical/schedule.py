@@ -93,7 +93,7 @@ def check_settings(study: Study) -> None:
         raise ConfideError(f"features.{name}: a vertical study takes no feature with a `kind`. Remove it.")
     if not study.data.patient:
         raise ConfideError("data.patient: name the column by which the sites match their people.")
-    if [outcome.kind for outcome in study.outcomes.values()] != ["binary"]:
+    if [outcome.yes_or_no for outcome in study.outcomes.values()] != [True]:
         raise ConfideError("outcomes: a vertical study has one outcome, a yes or no. Run a study for each.")
     _check_outcome_columns(study, study.data.patient)
     if study.privacy.epsilon > MAX_EPSILON:

@@ -1,11 +1,12 @@
 """A vertical study in one process."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from confide.analyses.analysis import Files, Simulator
 from confide.analyses.result import Result
 from confide.analyses.vertical import model
 from confide.analyses.vertical.columns import as_seen_by, columns_of, load_own, rows_by_person
@@ -21,10 +22,6 @@ from confide.learning.metrics.ranking import auc
 from confide.study import Study
 from confide.values import Matrix, Vector
 from confide.vocabulary import argument
-
-# What each site keeps in its home, by the site's name and the file's.
-Files = Mapping[str, dict[str, bytes]]
-Simulator = Callable[[Mapping[str, Records], Files], tuple[Result, bytes]]
 
 
 def _records_by_site(

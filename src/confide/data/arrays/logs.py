@@ -16,11 +16,12 @@ from confide.data.arrays.events import Events, Layout
 from confide.data.arrays.nested import read_events
 from confide.data.arrays.reading import EVERYONE, Reading
 from confide.data.tables.files import READERS, ending, read_file
-from confide.data.tables.identifiers import canonical_form, identifiers
+from confide.data.tables.identifiers import identifiers
 from confide.data.tables.problems import Problems, shown
 from confide.data.tables.table import Column, Table
 from confide.errors import ConfideError
 from confide.files import is_hidden
+from confide.kernel.patients.identifiers import canonical_form
 from confide.wording import counted
 
 FOLDER = "logs"

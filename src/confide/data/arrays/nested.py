@@ -11,10 +11,10 @@ import polars as pl
 
 from confide.data.tables import limits
 from confide.data.tables.files import file_bytes
-from confide.data.tables.identifiers import canonical_form
 from confide.data.tables.problems import shown
 from confide.data.tables.table import Column, Request, Table, row_numbers
 from confide.errors import ConfideError
+from confide.kernel.patients.identifiers import canonical_form
 from confide.study.codes import fold
 
 # Parsed JSON takes about ten times its size in memory.

@@ -12,9 +12,9 @@ import polars as pl
 
 from confide.data.arrays.files import Locate
 from confide.data.arrays.reading import Reading
-from confide.data.tables.identifiers import canonical_form
 from confide.data.tables.problems import shown
 from confide.errors import ConfideError
+from confide.kernel.patients.identifiers import canonical_form
 
 
 def scan_finder(reading: Reading, suffix: str, extensions: tuple[str, ...]) -> Locate:

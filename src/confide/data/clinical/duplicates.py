@@ -5,9 +5,9 @@ from typing import NamedTuple
 import polars as pl
 
 from confide.data.tables.cells import NO_VALUE
-from confide.data.tables.identifiers import canonical_form
 from confide.data.tables.problems import shown
 from confide.errors import ConfideError
+from confide.kernel.patients.identifiers import canonical_form
 
 _DEMOGRAPHICS = ("sex", "year", "month", "day")
 # What stands in for a record number that was removed or never known.

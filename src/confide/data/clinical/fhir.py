@@ -16,9 +16,9 @@ from confide.data.clinical.history import ENTRY, UNDATED, ConceptSet, History, c
 from confide.data.clinical.resources import Json
 from confide.data.clinical.store import Store
 from confide.data.clinical.vocabulary import codes_of, resolve, spelling
-from confide.data.tables.identifiers import canonical_form
 from confide.data.tables.problems import shown
 from confide.errors import ConfideError
+from confide.kernel.patients.identifiers import canonical_form
 
 NDJSON = (".ndjson", ".jsonl")
 MAX_LINE_BYTES = 32_000_000

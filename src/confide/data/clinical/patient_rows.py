@@ -148,7 +148,8 @@ def _outcome(outcome: ClinicalOutcome, members: pl.DataFrame, events: pl.DataFra
     # An event, a count or a peak is final once the whole window was seen, or once it makes a positive.
     unsure = events.filter(~inside, _LATEST.ge(near), _EARLIEST.le(far))["patient"]
     final = (members["followed"] >= far) & ~members["patient"].is_in(unsure.implode())
-    if (enough := 1 if outcome.take == "any" else outcome.cutoff) is not None:
+    cutoff = outcome.heads("")[0].cutoff if outcome.yes_or_no else None
+    if (enough := 1 if outcome.take == "any" else cutoff) is not None:
         final |= (taken >= enough).fill_null(False)
     seen = taken if outcome.measured else taken.fill_null(0).cast(pl.Int64)
     return pl.select(pl.when(final).then(seen)).to_series()

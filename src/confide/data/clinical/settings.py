@@ -1,6 +1,7 @@
 """A study on health records: who enters and when, and the windows that features and outcomes come from."""
 
 import re
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -13,7 +14,7 @@ from pydantic import (
 )
 
 from confide.study.features import Feature
-from confide.study.outcomes import Outcome
+from confide.study.outcomes import Outcome, type_of
 from confide.study.row_sources import RowSource
 from confide.study.section import Names, Range, Section
 
@@ -111,9 +112,14 @@ class ClinicalOutcome(Window, Outcome):
             raise ValueError("give `concepts`, and the `days` after the index date in which to look for them")
         if min(self.days_after) < 1:
             raise ValueError("`days` must begin at 1 or later, since the index date belongs to the features")
-        if self.take == "any" and (self.positive != (1,) or self.missing):
+        if self.take == "any" and (self.codes[1] != (1,) or self.missing):
             raise ValueError('say what to `take`: "latest", "mean", "highest" or "count"')
         return self
+
+
+@cache
+def _in_a_window(kind: type[Outcome]) -> type[Outcome]:
+    return type(f"Clinical{kind.__name__}", (ClinicalOutcome, kind), {"__module__": __name__})
 
 
 class Cohort(RowSource):
@@ -156,7 +162,7 @@ class Cohort(RowSource):
             )
         if not {"cutoff", "kind"} & set(table) and table.get("take", "any") == "any":
             table = {"positive": 1} | table
-        return ClinicalOutcome.model_validate(table)
+        return _in_a_window(type_of(table)).model_validate(table)
 
     def reader(self, source: object) -> "Reader | None":
         from confide.data.clinical.cohort import is_clinical, load_cohort

@@ -7,8 +7,8 @@ import polars as pl
 
 from confide.data.dates import day_first, parse_dates
 from confide.data.tables.cells import NO_VALUE
-from confide.data.tables.identifiers import canonical_form
 from confide.errors import ConfideError
+from confide.kernel.patients.identifiers import canonical_form
 
 VOCABULARY_TABLES = ("concept", "concept_ancestor")
 # The columns that hold numbers, with the range that a right one lies in, if there is one.

@@ -7,6 +7,7 @@ import polars as pl
 
 from confide.data.drafting.profiles import Profile
 from confide.data.tables.cells import Floats
+from confide.vocabulary import action, argument
 
 _PERSON = re.compile(
     r"(patient|pat|pt|subject|subj|sub|usubj|participant|person|record|study|user|respondent|student|case|p|e)"
@@ -68,7 +69,7 @@ def is_site(profile: Profile) -> bool:
 def unfit(profile: Profile) -> str | None:
     """Why none of the column's values may be described, if so."""
     if is_site(profile):
-        return "looks like the site; `confide simulate` takes it as --site-column"
+        return f"looks like the site; {action('simulate')} takes it as {argument('site_column')}"
     if _EXPORT.search(profile.name.lower()):
         return "describes the export"
     answered = profile.values.count()

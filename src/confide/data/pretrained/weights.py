@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode
 from confide.extras import needed
 from confide.study import Study
 from confide.study.pretrained import Pretrained
+from confide.vocabulary import action
 
 FOLDER_VARIABLE = "CONFIDE_MODELS"
 WEIGHTS_FILE = "model.safetensors"
@@ -47,7 +48,9 @@ def _fetched(weights: Pretrained, to: Path | None) -> Path:
     except Exception as error:
         raise ConfideError(
             f"`{weights}` could not be downloaded ({type(error).__name__}). Check its name and revision. With no "
-            f"internet, run `confide fetch STUDY --to FOLDER` elsewhere, and set {FOLDER_VARIABLE} to a copy."
+            f"internet, run {action('fetch', 'STUDY', to='FOLDER')} elsewhere, "
+            f"and set {FOLDER_VARIABLE} to a copy.",
+            ErrorCode.INSTALLATION,
         ) from None
     return _with_weights(Path(folder))
 
@@ -59,8 +62,9 @@ def folder_of(weights: Pretrained) -> Path:
     if folder := _downloaded(weights):
         return folder
     raise ConfideError(
-        f"`{weights}` is not on this computer, and this step downloads nothing. Run `confide fetch STUDY`, "
-        f"or set {FOLDER_VARIABLE} to a folder that holds it."
+        f"`{weights}` is not on this computer, and this step downloads nothing. Run {action('fetch', 'STUDY')}, "
+        f"or set {FOLDER_VARIABLE} to a folder that holds it.",
+        ErrorCode.INSTALLATION,
     )
 
 
@@ -111,6 +115,6 @@ def _with_weights(folder: Path) -> Path:
     if not (folder / WEIGHTS_FILE).is_file():
         raise ConfideError(
             f"{folder}: no {WEIGHTS_FILE} here, and no other form of weights is read. "
-            "Fill the folder with `confide fetch STUDY --to FOLDER`, or name a model that has that file."
+            f"Fill the folder with {action('fetch', 'STUDY', to='FOLDER')}, or name a model that has that file."
         )
     return folder

@@ -11,6 +11,7 @@ from confide.data.tables.identifiers import identifiers
 from confide.data.tables.table import Column, Table
 from confide.data.times import moments_of
 from confide.study.codes import fold
+from confide.vocabulary import argument
 
 KEY = ("patient", "day")
 DAY_SECONDS = 86_400
@@ -102,7 +103,9 @@ class Log:
         return moments.drop("timed")
 
     def _rows(self, moments: pl.DataFrame, values: Mapping[str, pl.Series | None]) -> pl.DataFrame:
-        patients = identifiers(self._column("patient", "names the person (see --patient)"), self._problems)
+        patients = identifiers(
+            self._column("patient", f"names the person (see {argument('patient')})"), self._problems
+        )
         self._problems.raise_any()
         given = {name: series for name, series in values.items() if series is not None}
         return moments.with_columns(patients, day=pl.col("local").dt.date(), **given)

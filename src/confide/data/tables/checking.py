@@ -97,13 +97,8 @@ class Checker:
             score = self._total(name, outcome) if outcome.key else self._outcome(name, outcome)
             for head in outcome.heads(name):
                 if head.range:
-                    low, high = head.range
                     self._clip(name, score, head.range)
-                    found.append((score - low) / (high - low))
-                elif head.cutoff is None:
-                    found.append(score)
-                else:
-                    found.append(np.where(np.isnan(score), nan, score >= head.cutoff))
+                found.append(head.targets(score))
         return np.column_stack(found)
 
     def _values(self, names: Sequence[str], role: str | None, read: Callable[[Column], Floats]) -> Floats:
@@ -170,21 +165,24 @@ class Checker:
 
     def _outcome(self, name: str, outcome: Outcome) -> Floats:
         def read(column: Column) -> Floats:
-            if outcome.positive:
+            if any(outcome.codes):
                 return self._yes_or_no(name, outcome, column)
             return numbers(
-                column, _keys(outcome.missing), NumberStyle(self.decimal, outcome.range), self.problems
+                column,
+                _keys(outcome.missing),
+                NumberStyle(self.decimal, outcome.heads(name)[0].range),
+                self.problems,
             )
 
         return self._values(outcome.column, f"holds the outcome `{name}`", read)
 
     def _yes_or_no(self, name: str, outcome: Outcome, column: Column) -> Floats:
-        positive = _keys(outcome.positive)
+        negative, positive = outcome.codes
         # As a diagnosis or a severity, "none" is as likely to mean no as to mean unknown.
         known: dict[Key, float] = {word: UNKNOWN if word == "none" else nan for word in NO_VALUE}
-        for codes, target in ((outcome.missing, nan), (outcome.negative, 0.0), (outcome.positive, 1.0)):
+        for codes, target in ((outcome.missing, nan), (negative, 0.0), (positive, 1.0)):
             known |= dict.fromkeys(_keys(codes), target)
-        kinds = set(map(type, positive))
+        kinds = set(map(type, _keys(positive)))
         unlisted: list[Key] = []
 
         def meaning(key: Key) -> float:
@@ -192,7 +190,7 @@ class Checker:
             if listed := [known[reading] for reading in readings if reading in known]:
                 return listed[0]
             # "Yes" is not negative just because the study codes a case as 1.
-            if outcome.negative or kinds.isdisjoint(map(type, readings)):
+            if negative or kinds.isdisjoint(map(type, readings)):
                 return UNKNOWN
             unlisted.append(key)
             return 0.0
@@ -205,7 +203,7 @@ class Checker:
             column,
             found,
             self.problems,
-            f"`{name}` is positive for {', '.join(map(shown, outcome.positive[:12]))}. Recode the value in "
+            f"`{name}` is positive for {', '.join(map(shown, positive[:12]))}. Recode the value in "
             "the mapping file, or have the study list it under `positive`, `negative` or `missing`.",
         )
         return found

@@ -6,10 +6,11 @@ from dataclasses import replace
 import polars as pl
 
 from confide.data.tables.cells import readable
-from confide.data.tables.identifiers import canonical_form, identifiers
+from confide.data.tables.identifiers import identifiers
 from confide.data.tables.problems import Problems, shown
 from confide.data.tables.table import Column, Table, spelled_code
 from confide.errors import ConfideError
+from confide.kernel.patients.identifiers import canonical_form
 
 
 def spellings(codes: Sequence[int | str]) -> pl.DataFrame:

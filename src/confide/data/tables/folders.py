@@ -9,11 +9,12 @@ import polars as pl
 
 from confide.data.tables import limits
 from confide.data.tables.files import READERS, ending, read_file
-from confide.data.tables.identifiers import canonical_form, identifiers
+from confide.data.tables.identifiers import identifiers
 from confide.data.tables.problems import Problems, shown
 from confide.data.tables.table import Column, Request, Table
 from confide.errors import ConfideError
 from confide.files import is_hidden
+from confide.kernel.patients.identifiers import canonical_form
 from confide.study.codes import fold
 
 _PROSE = ("readme", "license", "licence", "changelog")

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import polars as pl
 
-from confide.data.tables.identifiers import canonical_form, identifiers, people_in
+from confide.data.tables.identifiers import identifiers, people_in
 from confide.data.tables.problems import Problems, shown
 from confide.data.tables.table import Column, Table, is_freesurfer
 from confide.errors import ConfideError
+from confide.kernel.patients.identifiers import canonical_form
 from confide.wording import counted
 
 

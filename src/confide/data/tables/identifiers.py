@@ -1,12 +1,13 @@
 """Reading the columns that say whose a row is, and from which site."""
 
+from collections.abc import Iterable
+
 import polars as pl
 
 from confide.data.tables.cells import NO_VALUE, readable
 from confide.data.tables.problems import Problems
 from confide.data.tables.table import Column
-from confide.kernel.patients.identifiers import as_whole_numbers, trimmed
-from confide.kernel.patients.identifiers import canonical_form as canonical_form
+from confide.kernel.patients.identifiers import as_whole_numbers, canonical_form, trimmed
 from confide.study.codes import fold
 
 _ROUNDED = "Its last digits were lost when it was stored as a number. Export the column as text."
@@ -69,3 +70,12 @@ def site_names(columns: list[Column], problems: Problems) -> pl.Series:
         columns[0], sites.is_null(), "Every row must name its site. Fill it in, or remove the row."
     )
     return sites.alias("site")
+
+
+def as_listed(patients: Iterable[object]) -> pl.Series:
+    """The identifiers that a steward gave, read as a table's would be."""
+    given = pl.Series([text for text in map(str, patients) if text.strip()], dtype=pl.String)
+    problems, rows = Problems(), pl.Series(range(1, len(given) + 1), dtype=pl.Int64)
+    read = identifiers(Column("patient", given, "the list of withdrawals", rows), problems)
+    problems.raise_any()
+    return read

@@ -230,7 +230,7 @@ def _groups(study: Study, site_column: str | None) -> dict[str, tuple[tuple[str,
     reads = study.row_source.reads
     groups |= {name: ((name,), "number") for name in (*reads.logs, *reads.numbers)}
     for name, outcome in study.outcomes.items():
-        kind = "item" if outcome.items else "code" if outcome.positive else "number"
+        kind = "item" if outcome.items else "code" if any(outcome.codes) else "number"
         groups[name] = outcome.items or outcome.column, kind
     groups |= {name: ((name,), kind) for names, kind in list(groups.values()) for name in names}
     text = (study.data.patient, study.data.freesurfer, site_column, *reads.text)

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import polars as pl
 
-from confide.data.tables.identifiers import canonical_form, identifiers, people_in
+from confide.data.tables.identifiers import identifiers, people_in
 from confide.data.tables.problems import Problems, shown
 from confide.data.tables.table import CHECKBOX, FORM_STATUS, Column, Request, Table, filled, filled_rows
 from confide.errors import ConfideError
+from confide.kernel.patients.identifiers import canonical_form
 from confide.study.codes import fold
 
 _RECORD = ("record_id", "record id")

@@ -21,7 +21,6 @@ MAX_DAYS = 366
 MAX_DAILY_FEATURES = 1000
 # The array that holds a sample's days, oldest first, and the models that take it.
 DAYS = "days"
-SEQUENCE_MODELS = ("birnn",)
 
 
 class DailyFeature(Feature):
@@ -78,7 +77,7 @@ class Windows(RowSource):
         return self.date[0]
 
     def shapes(self, study: Study) -> Shapes:
-        return {DAYS: (self.days, len(self.features))} if study.model.kind in SEQUENCE_MODELS else {}
+        return {DAYS: (self.days, len(self.features))} if study.model.reads_days else {}
 
     def check(self, study: Study) -> None:
         if not study.data.patient:

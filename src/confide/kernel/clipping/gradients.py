@@ -1,22 +1,26 @@
 """The two mechanisms on a model's gradients: one noisy sum, and a site's own run of DP-SGD (Abadi et al. 2016)."""
 
+from __future__ import annotations
+
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, final
+from typing import TYPE_CHECKING, NamedTuple, final
 
 import numpy as np
-import torch
 
 from confide.kernel import accounting
-from confide.kernel.clipping.blocks import Rows
-from confide.kernel.clipping.engine import Batch, Engine
 from confide.kernel.patients.parts import Part
 from confide.kernel.query import Query, Terms, grid_for
 from confide.kernel.randomness import Randomness
 from confide.kernel.sealing.sums import Grid
 from confide.study import Study
 from confide.values import Index, Vector
+
+if TYPE_CHECKING:
+    # A schedule names these queries without importing torch.
+    from confide.kernel.clipping.blocks import Rows
+    from confide.kernel.clipping.engine import Batch, Engine
 
 # Room for the float32 rounding of a row's own norm, and for that of the sum, which `Engine.clipped_sum` bounds.
 _ROUNDING_ROOM = 0.99
@@ -61,12 +65,16 @@ class ClippedGradients(Query):
     @final
     def _engine(self, part: Part, block: int | None = None) -> Engine:
         """`block` must follow from public values: a row's rounding may depend on it."""
+        from confide.kernel.clipping.engine import Engine
+
         if type(engine := self.engine(part.study, block)) is not Engine:
             raise TypeError("only the kernel's own engine may clip gradients")
         return engine
 
     @final
     def _rows(self, part: Part, random: Randomness) -> tuple[Batch, Index]:
+        from confide.kernel.clipping.engine import Batch
+
         inputs, targets, weights, patient = self.examples(part, random.fork())
         clip = math.inf if part.study.privacy.exact else self.bound(part.study) * _ROUNDING_ROOM
         return Batch(inputs, targets, weights, clip / np.bincount(patient)[patient]), patient
@@ -128,7 +136,7 @@ class NoisyDescent(ClippedGradients):
         firsts = np.searchsorted(patient[by_patient], np.arange(part.patients + 1))
         change = np.zeros(len(start))
         for rows in _samples(sampling, firsts, terms):
-            engine.weights.copy_(torch.from_numpy(start + change))
+            engine.weights.copy_(engine.weights.new_tensor(start + change))
             gradient = engine.clipped_sum(batch, by_patient[rows])
             if noise:
                 gradient += noise * random.normal(len(start))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 from zlib import crc32
 
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode
 from confide.files import write_private
 from confide.kernel import accounting
 from confide.kernel.ledger.chain import ATTACHMENTS_TABLE, LOG_TABLE, Chain
@@ -19,11 +19,10 @@ from confide.kernel.patients.consent import Fingerprints
 from confide.kernel.sealing.streams import derive
 from confide.kernel.storage import Database
 from confide.values import Value
+from confide.vocabulary import action
 
 FORMAT = 2
 LEDGER_FILE, HEAD_FILE, SET_ASIDE = "ledger.sqlite", "ledger.head", "set-aside"
-RECONCILE = "`confide site restored`"
-MEND = f"Restore it with `confide site restore BACKUP` if you can, then run {RECONCILE}."
 # Nothing in these counts toward the budget or consent. A row that is lost can only stop a run.
 WORKING_TABLES = """
 CREATE TABLE runs (approval INTEGER PRIMARY KEY, run BLOB NOT NULL UNIQUE, session BLOB NOT NULL, checksum INTEGER);
@@ -32,8 +31,16 @@ CREATE TABLE receipts (site TEXT, approval INTEGER, receipt BLOB NOT NULL, PRIMA
 _RECEIPTS_RETURNED = 2
 
 
+def how_to_mend() -> str:
+    return (
+        f"Restore it with {action('site.restore', 'BACKUP')} if you can, then run {action('site.restored')}."
+    )
+
+
 class RolledBack(ConfideError):
     """A ledger whose chain holds, but which lacks entries that it once had, or cannot show that it does not."""
+
+    code = ErrorCode.LEDGER
 
 
 class Session(Value):
@@ -56,7 +63,7 @@ class Ledger:
         self._receipt_key = derive(secret, b"receipts")
         self._head_file = folder and folder / HEAD_FILE
         self._head: tuple[bytes, Receipt | None] = b"", None
-        self.database = Database(folder and folder / LEDGER_FILE, mend=MEND)
+        self.database = Database(folder and folder / LEDGER_FILE, mend=how_to_mend())
         self.chain = Chain(self.database)
         self._history = History(self.chain.attachment)
 
@@ -155,7 +162,7 @@ class Ledger:
             time = datetime.fromtimestamp(head.time, UTC)
             cause = f"it has been rolled back: it lacks entry {head.entry}, of {time:%Y-%m-%d %H:%M} UTC"
         raise RolledBack(
-            f"{self.database.path}: {cause}. The site answers nothing until you run {RECONCILE}."
+            f"{self.database.path}: {cause}. The site answers nothing until you run {action('site.restored')}."
         )
 
     def receipt(self, room: int = 0) -> bytes:

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from confide.errors import ConfideError
+from confide.errors import ConfideError, ErrorCode
 from confide.kernel import accounting
 from confide.kernel.ledger.ledger import Ledger
 from confide.kernel.ledger.receipts import TOLERANCE, Receipt
 from confide.study.settings import Privacy
+from confide.vocabulary import action, argument
 
 
 def reconcile(
@@ -53,8 +54,9 @@ def _recover_withdrawals(ledger: Ledger, receipt: Receipt, *, entered: bool) -> 
     if not (entered or receipt.lists_all_withdrawn or receipt.consent == ledger.history.consent.encode()):
         raise ConfideError(
             f"By {_when(receipt):%Y-%m-%d %H:%M} UTC, {receipt.withdrawals:,} patients had withdrawn, and this ledger "
-            "cannot show that it knows them all. Enter your whole list with `confide site withdraw`, then run this "
-            "again. If the list has changed since that time, add --withdrawals-entered."
+            f"cannot show that it knows them all. Enter your whole list with {action('site.withdraw')}, "
+            f"then run this again. If the list has changed since that time, add {argument('withdrawals_entered')}.",
+            ErrorCode.LEDGER,
         )
 
 

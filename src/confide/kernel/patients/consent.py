@@ -1,15 +1,12 @@
 """Leaving out the patients who withdrew their consent."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from confide.data.tables.identifiers import identifiers
-from confide.data.tables.problems import Problems
-from confide.data.tables.table import Column
 from confide.errors import ConfideError
 from confide.kernel.patients.identifiers import canonical_form
 from confide.kernel.patients.parts import keyed_hashes
@@ -45,12 +42,3 @@ class Fingerprints:
             by_alias = aliases["person"].filter(self.among(aliases["alias"], withdrawn))
             gone |= records.people.is_in(by_alias.implode()).to_numpy()
         return records.take(np.flatnonzero(~gone)) if gone.any() else records
-
-
-def as_listed(patients: Iterable[object]) -> pl.Series:
-    """The identifiers that a steward gave, read as a table's would be."""
-    given = pl.Series([text for text in map(str, patients) if text.strip()], dtype=pl.String)
-    problems, rows = Problems(), pl.Series(range(1, len(given) + 1), dtype=pl.Int64)
-    read = identifiers(Column("patient", given, "the list of withdrawals", rows), problems)
-    problems.raise_any()
-    return read

@@ -12,9 +12,7 @@ from confide.study import Study
 
 def banded(study: Study) -> dict[str, list[int]]:
     """The heads of each outcome that has bands."""
-    return {
-        name: study.places_of(name) for name, outcome in study.outcomes.items() if outcome.kind == "bands"
-    }
+    return {name: study.places_of(name) for name, outcome in study.outcomes.items() if outcome.ordinal}
 
 
 class Bands(Scoring, ClippedSum):

@@ -48,7 +48,7 @@ def phases(study: Study, purpose: str = "") -> dict[str, Phase]:
         listed["test features"] = Phase(Influence, "test", 0.05)
     if study.report.patterns and len(study.binary_heads) not in _PATTERN_OUTCOMES:
         raise ConfideError("report.patterns: they need two to four yes-or-no outcomes. Remove the key.")
-    wanted = bool(study.windows) if study.report.patterns is None else study.report.patterns
+    wanted = study.row_source.reports_patterns if study.report.patterns is None else study.report.patterns
     if wanted and len(study.binary_heads) in _PATTERN_OUTCOMES:
         listed["test patterns"] = Phase(Patterns, "test", 0.12)
     if study.report.subgroups:
@@ -60,7 +60,7 @@ def phases(study: Study, purpose: str = "") -> dict[str, Phase]:
 
 def _shows_influence(study: Study) -> bool:
     """Changing a window's statistics would miss all that a sequence model reads from the same feature's days."""
-    return 0 < len(study.tabular) <= _MOST_INFLUENCES and not (study.windows and study.array_shapes)
+    return 0 < len(study.tabular) <= _MOST_INFLUENCES and not study.row_source.shapes(study)
 
 
 def evaluate(plan: Plan, predictor: Predictor) -> Steps[Figures]:

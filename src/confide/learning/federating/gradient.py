@@ -1,14 +1,14 @@
 """The gradient of the loss, clipped patient by patient."""
 
+from __future__ import annotations
+
 import threading
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from pydantic import Field
 
-from confide.kernel.clipping.blocks import Rows
-from confide.kernel.clipping.engine import Engine
 from confide.kernel.clipping.gradients import ClippedGradients, Examples
 from confide.kernel.patients.parts import Part
 from confide.kernel.randomness import Randomness
@@ -17,6 +17,10 @@ from confide.learning.networks.dropout import Draws
 from confide.learning.predictor import Predictor
 from confide.learning.preprocessing.balance import Balance, training_rows
 from confide.study import Study
+
+if TYPE_CHECKING:
+    from confide.kernel.clipping.blocks import Rows
+    from confide.kernel.clipping.engine import Engine
 
 
 class Gradient(ClippedGradients):
@@ -42,7 +46,7 @@ class Gradient(ClippedGradients):
     def engine(self, study: Study, block: int | None) -> Engine:
         shape = self.predictor.transform.width, self.predictor.capacity
         engine = _engine(study, *shape, block, threading.get_ident())
-        engine.weights.copy_(torch.from_numpy(self.predictor.weights))
+        engine.weights.copy_(engine.weights.new_tensor(self.predictor.weights))
         engine.module.adopt(self.predictor.transform)  # type: ignore[operator]
         return engine
 
@@ -66,6 +70,8 @@ class Gradient(ClippedGradients):
 
 @lru_cache(maxsize=2)
 def _engine(study: Study, inputs: int, capacity: float, block: int | None, thread: int) -> Engine:
+    from confide.kernel.clipping.engine import Engine
+
     module = build(study, inputs, capacity)
     block = min(module.block, block or module.block)
     return Engine(module, module.training_example, block=block, opacus=study.training.engine == "opacus")

@@ -2,8 +2,9 @@
 
 from confide.errors import ConfideError
 from confide.federation.steps import Plan
+from confide.kernel.clipping.gradients import local_steps
 from confide.kernel.schedule import Phase
-from confide.learning.federating.local_training import MAX_STEP_SIZE, LocalTraining, local_steps
+from confide.learning.federating.local_training import MAX_STEP_SIZE, LocalTraining
 from confide.learning.federating.method import TRAINING_SHARE
 from confide.learning.federating.start import Start
 from confide.learning.networks import model_class

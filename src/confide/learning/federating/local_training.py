@@ -5,7 +5,6 @@ import math
 from pydantic import Field
 
 from confide.kernel.clipping.gradients import Descent, NoisyDescent
-from confide.kernel.clipping.gradients import local_steps as local_steps
 from confide.learning.federating.gradient import Gradient
 from confide.study import Study
 from confide.values import Floats

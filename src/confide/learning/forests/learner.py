@@ -25,7 +25,7 @@ from confide.wording import counted
 class ForestLearner(Learner):
     """Extremely randomised trees (Geurts et al. 2006). The defaults depend on whether the study is exact."""
 
-    module = "confide.learning.networks.forest:Forest"
+    module = "confide.learning.forests.network:Forest"
     label, source = "a forest of randomised trees", "Geurts et al. (2006)"
     takes_vectors = takes_training = False
     trees: StrictInt | None = Field(default=None, ge=1, le=2000)

@@ -3,14 +3,13 @@
 import math
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import Field
 
 from confide.federation.groups import patients_by_side
 from confide.kernel.mechanisms import ClippedSum, Histogram, exact_sum
 from confide.kernel.patients.parts import Part
-from confide.learning.networks.forest import MAX_COUNTS, MAX_NODES, descend
+from confide.learning.forests.shape import MAX_COUNTS, MAX_NODES
 from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
 from confide.values import Floats, Index, Vector
@@ -83,10 +82,14 @@ class NodeCounts(ClippedSum):
 
     def _comparisons(self, part: Part) -> tuple[Index, Index, NDArray[np.bool_]]:
         """Each pair of a row and one of `nodes` that it reaches, and whether it is at or below each tried cut."""
+        from torch import from_numpy
+
+        from confide.learning.forests.network import descend
+
         rows, place = part.inputs(self.transform), np.full(self.child.size, -1)
         place[self.nodes.astype(np.intp)] = np.arange(len(self.nodes))
-        trees = [torch.from_numpy(array) for array in (self.column, self.cut, self.child)]
-        reached = place[descend(torch.from_numpy(rows), *trees, self.depth).numpy()]  # type: ignore[call-arg, arg-type]
+        trees = [from_numpy(array) for array in (self.column, self.cut, self.child)]
+        reached = place[descend(from_numpy(rows), *trees, self.depth).numpy()]  # type: ignore[call-arg, arg-type]
         row, node = np.nonzero(reached >= 0)[0], reached[reached >= 0]
         columns = self.tried_column.astype(np.intp)[node]
         return row, node, rows.take(columns + row[:, None] * rows.shape[1]) <= self.tried_cut[node]

@@ -58,7 +58,7 @@ def check(study: Study) -> None:
             "preprocessing: `pca` and `input_noise` act on features with a range or levels, and the study has "
             "none. Remove them."
         )
-    if settings.balance != "none" and next(iter(study.outcomes.values())).kind != "binary":
+    if settings.balance != "none" and not next(iter(study.outcomes.values())).yes_or_no:
         raise ConfideError(
             "preprocessing.balance: it balances the first outcome, which must be yes or no. "
             "Put such an outcome first, or remove the key."

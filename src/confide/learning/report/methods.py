@@ -16,47 +16,26 @@ def methods_paragraph(study: Study, metrics: Record, verb: str, fitting: str) ->
     sentences = [
         f"With Confide we {verb} {model} that predicts {outcomes} from "
         f"{counted(len(study.feature_columns), 'predictor')}, across {sites} and without pooling their records.",
-        *_sampling(study),
+        *study.row_source.methods_words(study),
         "Records with no outcome were excluded. Numbers were clipped to ranges declared beforehand, and a missing "
         "value was replaced by the training mean, with an indicator; a missing category was coded as no level.",
         fitting,
         _protection(study),
     ]
-    if minutes := study.actigraphy:
-        made_up = (
-            f" Training also used {minutes.augment} synthetic days a patient, drawn from their own minutes."
-        )
-        sentences.insert(
-            1,
-            "A record was one day of a patient's actigraphy, with missing minutes filled from their other days."
-            + made_up * bool(minutes.augment),
-        )
     if folds := metrics.get("cross_validation"):
         sentences.append(
             f"By {validation_by(folds)}, with every step repeated in each fold, each training patient was also a "
             "test patient once, and their predictions were pooled."
         )
     if "test" in metrics["participants"] or folds:
-        kinds = {outcome.kind for outcome in study.outcomes.values()}
-        measures = ["discrimination (AUC)", "net benefit at prespecified thresholds"] * (kinds != {"score"})
-        measures += ["RMSE", "MAE", "R²"] * ("score" in kinds)
+        heads = sorted(study.heads, key=lambda head: head.noun)
+        measures = dict.fromkeys(measure for head in heads for measure in head.assessed)
         errors = "sampling of patients" + ("" if study.privacy.exact else " and the privacy noise")
         sentences.append(
             f"On the test patients we assessed {listed(['calibration', *measures])}, from sums over bins of the "
             f"prediction. The 95% intervals come from a parametric bootstrap of the {errors}."
         )
     return " ".join(sentences)
-
-
-def _sampling(study: Study) -> list[str]:
-    if not (windows := study.windows):
-        return []
-    complete = "complete " * (windows.gaps == "drop")
-    return [
-        f"A sample was one form with the {counted(windows.days, 'day')} that ended on its date, and needed "
-        f"{counted(windows.fewest_days, f'{complete}day')} of data. Each daily predictor entered as its mean and "
-        f"standard deviation{', and day by day' * bool(study.array_shapes)}."
-    ]
 
 
 def development(study: Study, metrics: Record) -> str:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from confide.data.encoding import Encoding
+from confide.data.windows.settings import Windows
 from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
 from confide.values import Vector
@@ -10,10 +11,11 @@ from confide.values import Vector
 
 def daily_scaling(study: Study, transform: Transform) -> tuple[Vector, Vector]:
     """Each daily feature's centre and scale. Its variance is that of the means, plus the mean squared SD."""
-    assert study.windows
-    columns, statistics = Encoding(study).columns, study.windows.statistics
+    windows = Windows.of(study)
+    assert windows
+    columns, statistics = Encoding(study).columns, windows.derived
     means, spreads = np.array([columns[name].start for name in statistics]).reshape(-1, 2).T
-    low, high = np.array([feature.range for feature in study.windows.features.values()]).T
+    low, high = np.array([feature.range for feature in windows.features.values()]).T
     centre = transform.centre.astype(float).clip(-1, 1)
     variance = np.abs(transform.scale.astype(float)).clip(min=1) ** -2
     # A mean's range is encoded as 2 long, and in those units an SD runs from 0 to 1.

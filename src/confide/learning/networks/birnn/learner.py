@@ -26,14 +26,14 @@ class BiRNNLearner(NetworkLearner):
     dropout: Dropout = 0.0
 
     def check(self, study: Study) -> None:
-        if not study.windows:
+        if not (windows := Windows.of(study)):
             raise ConfideError("model.kind: `birnn` reads the days of a window. Add a `[windows]` table.")
         if len(self.hidden) > 1:
             raise ConfideError("model.hidden: `birnn` has one width, which sets all its layers. Write [32].")
         if self.sharing == "soft" and study.training.method not in _TYING_METHODS:
             raise ConfideError(f"model.sharing: `soft` needs one of the methods {', '.join(_TYING_METHODS)}.")
-        if self.groups and self.groups.keys() != study.windows.groups.keys():
-            raise ConfideError(f"model.groups: give a share for each of {', '.join(study.windows.groups)}.")
+        if self.groups and self.groups.keys() != windows.groups.keys():
+            raise ConfideError(f"model.groups: give a share for each of {', '.join(windows.groups)}.")
 
     def group_layers(self, windows: Windows) -> list[tuple[int, int]]:
         """The inputs and units of the dense layer for each group of daily features."""
@@ -46,8 +46,9 @@ class BiRNNLearner(NetworkLearner):
         return 1 if self.sharing == "hard" else len(study.outcomes)
 
     def weights(self, study: Study, inputs: int) -> int:
-        assert study.windows
-        (width,), layers = self.hidden, self.group_layers(study.windows)
+        windows = Windows.of(study)
+        assert windows
+        (width,), layers = self.hidden, self.group_layers(windows)
         trunk = sum(dense_weights(*layer) for layer in layers)
         trunk += recurrent_weights(sum(units for _, units in layers), width, self.cell)
         towers = dense_weights(2 * width, 2 * width, width) * len(study.outcomes)

@@ -60,8 +60,9 @@ class BiRNN(Logistic):
 
     def __init__(self, study: Study, inputs: int, capacity: float) -> None:
         super().__init__(study, inputs, capacity)
-        assert study.windows
-        settings, windows, self.study = BiRNNLearner.of(study), study.windows, study
+        windows = Windows.of(study)
+        assert windows
+        settings, self.study = BiRNNLearner.of(study), study
         (width,), self.array_shapes, self.sharing = settings.hidden, study.array_shapes, settings.sharing
         # The trunks start equal, because soft sharing averages them unit by unit.
         trunk, count = Trunk(settings, windows), settings.trunks(study)

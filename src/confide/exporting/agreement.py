@@ -11,8 +11,8 @@ import onnxruntime
 from confide.data.encoding import divided
 from confide.data.speech.settings import RATE
 from confide.data.synthetic import DEFAULT_PREVALENCE, cells_in_a_row, synthetic_records
-from confide.export.inputs import feed_of
-from confide.export.sound import Sound, synthetic_sound
+from confide.exporting.inputs import feed_of
+from confide.exporting.sound import Sound, synthetic_sound
 from confide.learning.predictions import prediction_table
 from confide.learning.predictor import Predictor
 from confide.study import Study

@@ -11,9 +11,9 @@ import onnx
 from onnx import TensorProto, helper
 
 from confide.data.encoding import Encoding
-from confide.export.builder import OPSETS, Builder
-from confide.export.inputs import input_names, read_features
-from confide.export.sound import Sound, heard
+from confide.exporting.builder import OPSETS, Builder
+from confide.exporting.inputs import input_names, read_features
+from confide.exporting.sound import Sound, heard
 from confide.learning.predictor import LOGIT_LIMIT, Predictor
 from confide.learning.preprocessing.transform import Transform
 from confide.study import Study

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from confide.data.speech.settings import RATE, Recording
-from confide.export.agreement import Agreement
-from confide.export.inputs import input_names, missing_codes, takes_text
+from confide.exporting.agreement import Agreement
+from confide.exporting.inputs import input_names, missing_codes, takes_text
 from confide.report import words
 from confide.report.blocks import Block, Page, Table, Text
 from confide.report.facts import Record
@@ -81,12 +80,11 @@ def _inputs(study: Study, arrays: Shapes) -> Iterator[Sequence[str]]:
         missing = ", ".join([empty, *(repr(code).removesuffix(".0") for code in missing_codes(feature))])
         yield name, " or ".join(feature.column) or own, kind, values, missing
     for name, shape in arrays.items():
-        if isinstance(study.array_features.get(name), Recording):
-            sound = f"one recording a call, as 1 × any number of samples: mono, {RATE:,} a second, at any loudness"
-            yield name, "", "float32", sound, "no samples"
-            continue
-        daily = f": days, oldest first, by {', '.join(study.windows.features)}" if study.windows else ""
-        yield name, "", "float32", f"an array of {' × '.join(map(str, shape))} a row{daily}", "NaN"
+        if (array := study.array_features.get(name)) and array.raw_input:
+            yield name, "", "float32", array.raw_input.values, array.raw_input.missing
+        else:
+            axes = study.row_source.array_words()
+            yield name, "", "float32", f"an array of {' × '.join(map(str, shape))} a row{axes}", "NaN"
 
 
 def _levels(feature: Feature) -> list[object]:
@@ -106,9 +104,7 @@ def _example(study: Study, file: str, arrays: Shapes) -> str:
         value = sum(feature.range) / 2 if feature.range else _levels(feature)[0]
         entries[name] = f"np.array([{value!r}], {'object' if takes_text(feature) else 'np.float64'})"
     entries |= {name: f"np.zeros({(1, *shape)}, np.float32)" for name, shape in arrays.items()}
-    for name, own in study.array_features.items():
-        if isinstance(own, Recording):
-            entries[name] = f"np.random.default_rng(0).standard_normal((1, {3 * RATE}), np.float32)"
+    entries |= {name: own.raw_input.example for name, own in study.array_features.items() if own.raw_input}
     lines = [
         "```python",
         "import numpy as np",

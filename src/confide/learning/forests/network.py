@@ -5,8 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from confide.learning.forests.shape import MAX_COUNTS as MAX_COUNTS
-from confide.learning.forests.shape import MAX_NODES as MAX_NODES
+from confide.learning.forests.learner import ForestLearner
 from confide.learning.networks.base import Model
 from confide.study import Study
 
@@ -40,8 +39,6 @@ class Forest(Model):
     """The logit of the mean `risk` in the leaves that a row reaches."""
 
     def __init__(self, study: Study, inputs: int, capacity: float) -> None:
-        from confide.learning.forests.learner import ForestLearner
-
         super().__init__(study, inputs, capacity)
         self.shape = ForestLearner.of(study).shape(study)
         size = self.shape.trees, self.shape.nodes

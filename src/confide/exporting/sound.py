@@ -10,8 +10,8 @@ from onnx import TensorProto, helper
 
 from confide.data.speech.listening import LOUDNESS, Listener, listener_of
 from confide.data.speech.settings import RATE, Recording
-from confide.export.builder import Builder
-from confide.export.network import exported, with_int8_weights
+from confide.exporting.builder import Builder
+from confide.exporting.network import exported, with_int8_weights
 from confide.study import Study
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
 from confide.data.tables.cells import NO_VALUE
-from confide.export.builder import Builder
+from confide.exporting.builder import Builder
 from confide.study import Feature, Study
 from confide.study.codes import NEARLY_ZERO, code_key
 

@@ -13,8 +13,9 @@ from google.protobuf.message import Message
 from onnx import TensorProto, helper, numpy_helper
 
 from confide.errors import ConfideError
-from confide.export.builder import OPSETS, ROWS
+from confide.exporting.builder import OPSETS, ROWS
 from confide.learning.networks.base import Model
+from confide.vocabulary import action
 
 # The inputs of each operator that hold weights.
 _WEIGHTS = {"Gemm": (1,), "MatMul": (1,), "Conv": (1,), "GRU": (1, 2), "LSTM": (1, 2), "RNN": (1, 2)}
@@ -49,7 +50,8 @@ def exported(
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise ConfideError(
-            f"model.kind: torch cannot write {type(module).__name__} as ONNX ({cause}). Use `confide predict`."
+            f"model.kind: torch cannot write {type(module).__name__} as ONNX ({cause}). "
+            f"Use {action('predict')}."
         ) from error
     assert program is not None
     network: onnx.ModelProto = program.model_proto
