@@ -57,8 +57,8 @@ def played(sites, change, order=None, **training):
 
     def answer(ask):
         if order:
-            site = order(answered, [each.site for each in (ask, *ask.beside)])
-            ask = next(each for each in (ask, *ask.beside) if each.site == site)
+            site = order(answered, [each.site for each in (ask, *ask.also_open)])
+            ask = next(each for each in (ask, *ask.also_open) if each.site == site)
         cohort, weights = ask.cohort(plan.study, plan.sites), ask.query.predictor.weights
         answered.extend(cohort)
         return Total(

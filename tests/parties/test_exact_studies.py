@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from parties.world import HandWritten, World, allow
 
 from confide.errors import ConfideError
-from confide.kernel.cohorts import Cohort, safe_records
+from confide.kernel.cohorts import HashedCohort, safe_records
 from confide.kernel.patients.records import Records
 from confide.study import load_study, parse_study
 
@@ -139,7 +139,7 @@ def test_safe_cohorts_never_differ_by_a_few_in_any_outcome(absences, task):
     )
     for number, absent in enumerate(absences):
         safe = safe_records(study, records.take(np.setdiff1d(everyone, list(absent))), key, earlier)
-        earlier[number] = Cohort.from_bytes(Cohort.of(study, safe, key).to_bytes())
+        earlier[number] = HashedCohort.from_bytes(HashedCohort.of(study, safe, key).to_bytes())
         cohorts.append(set(safe.patients.cast(int)))
         assert len(cohorts[-1]) > 400
         for other in cohorts:

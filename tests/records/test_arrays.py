@@ -9,7 +9,7 @@ from support import bounds, cohorts
 from torch import nn
 
 import confide
-from confide.data.arrays.reading import Reading
+from confide.data.arrays.reading import FeatureSource
 from confide.data.synthetic import synthetic_records
 from confide.errors import ConfideError
 from confide.kernel.ledger import Ledger
@@ -119,7 +119,7 @@ def test_a_path_in_a_table_cannot_lead_outside_the_folder(tmp_path):
     for file in (tmp_path / "other.csv", folder / "own.csv"):
         file.touch()
     (folder / "link.csv").symlink_to(tmp_path / "other.csv")
-    reading = Reading("typing", None, folder.parent)
+    reading = FeatureSource("typing", None, folder.parent)
     assert reading.file(" logs\\own.csv", "row 2") == folder / "own.csv"
     for cell in ("../other.csv", str(tmp_path / "other.csv"), "logs/link.csv", "..\\other.csv"):
         with pytest.raises(ConfideError, match="leads outside"):

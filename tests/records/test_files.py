@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 
 from confide.data.arrays.files import read_files
-from confide.data.arrays.reading import Reading
+from confide.data.arrays.reading import FeatureSource
 from confide.data.tables.checking import Checker
 from confide.data.tables.frames import read_frame
-from confide.data.tables.table import Request
+from confide.data.tables.table import WantedColumns
 from confide.errors import ConfideError
 
 
@@ -21,8 +21,8 @@ def read(folder, cells, *, shape=(2,), people=None):
             raise ConfideError(f"{path}: no number.")
         return np.full(shape, int(path.read_text()))
 
-    table = read_frame(pl.DataFrame({"row": range(len(cells)), "scan": cells}), "the table", Request())
-    reading = Reading("scan", Checker(table), folder, people=pl.Series(people) if people else None)
+    table = read_frame(pl.DataFrame({"row": range(len(cells)), "scan": cells}), "the table", WantedColumns())
+    reading = FeatureSource("scan", Checker(table), folder, people=pl.Series(people) if people else None)
     return read_files(reading, reading.column(("scan",)), shape, filled, largest=10)
 
 

@@ -16,7 +16,7 @@ from records.tabular import CLINIC, ITEMS, assert_is_clinic, forms, phq, refusal
 from confide.data.loading import load_records
 from confide.data.tables import limits
 from confide.data.tables.files import read_file
-from confide.data.tables.table import Request
+from confide.data.tables.table import WantedColumns
 from confide.errors import ConfideError
 
 CSV = CLINIC.write_csv()
@@ -51,7 +51,7 @@ SAVED = {
 
 
 def columns_of(path):
-    (table,) = read_file(path, Request())
+    (table,) = read_file(path, WantedColumns())
     return {column.name: column.values for column in table.columns}
 
 
@@ -111,7 +111,7 @@ def test_files_are_read_without_pandas_or_arrow(tmp_path):
         writer(CLINIC, tmp_path / f"clinic.{ending}")
     program = (
         "import sys; from confide.data.tables import folders, reading, table;"
-        "tables, _ = reading.read_tables(sys.argv[1], table.Request(), ''); folders.join(tables, '', 'id');"
+        "tables, _ = reading.read_tables(sys.argv[1], table.WantedColumns(), ''); folders.join(tables, '', 'id');"
         " sys.exit(bool({'pandas', 'pyarrow'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)

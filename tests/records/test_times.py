@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from confide.data import times
 from confide.data.tables.frames import read_frame
 from confide.data.tables.problems import Problems
-from confide.data.tables.table import Request
+from confide.data.tables.table import WantedColumns
 from confide.errors import ConfideError
 
 
 def moments(cells):
     table = read_frame(
-        pl.DataFrame({"time": cells}, {"time": pl.String}), "log", Request(frozenset(["time"]))
+        pl.DataFrame({"time": cells}, {"time": pl.String}), "log", WantedColumns(frozenset(["time"]))
     )
     return times.moments_of(table.columns[0], "Europe/Athens", Problems())
 

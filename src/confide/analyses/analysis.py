@@ -21,7 +21,7 @@ from confide.kernel.patients.records import Records
 from confide.kernel.schedule import Phase, Schedule
 from confide.kernel.sealing.identity import Identity, Roster
 from confide.kernel.vault import Vault
-from confide.report.blocks import Account
+from confide.report.blocks import WriteUp
 from confide.report.facts import Facts
 from confide.study import Study
 from confide.study.analysis import ANALYSES, StudyRules
@@ -66,13 +66,13 @@ class Analysis(StudyRules, ABC, Generic[F]):
         """The lead's steps. Given the same plan and totals they must repeat exactly, since resuming is replaying."""
 
     @abstractmethod
-    def account(self, study: Study, findings: F) -> Account:
+    def write_up(self, study: Study, findings: F) -> WriteUp:
         """The findings in words, tables and charts, for the report and the terminal."""
 
-    def account_of(self, study: Study, metrics: Mapping[str, Any]) -> Account:
-        """`account`, for metrics that may come from another party. If they lack a finding, it raises ValueError."""
+    def write_up_of(self, study: Study, metrics: Mapping[str, Any]) -> WriteUp:
+        """`write_up`, for metrics that may come from another party. If they lack a finding, it raises ValueError."""
         TypeAdapter(self.findings).validate_python(metrics)
-        return replace(self.account(study, cast(F, metrics)), disclosure=self.for_steward(study))
+        return replace(self.write_up(study, cast(F, metrics)), disclosure=self.for_steward(study))
 
     def for_steward(self, study: Study) -> list[str]:
         """Paragraphs on who learns what, beyond the list of releases."""

@@ -16,8 +16,8 @@ from confide.learning.evaluation.groups import ask_sites, by_group, row
 from confide.learning.evaluation.tally import Tally
 from confide.learning.evaluation.tallying import locate
 from confide.learning.predictor import Predictor
-from confide.learning.report.account import Trained, trained_account
-from confide.report.blocks import Account, Block, Section, Table, Text
+from confide.learning.report.write_up import Trained, trained_write_up
+from confide.report.blocks import Block, PageSection, PageTable, Paragraph, WriteUp
 from confide.report.facts import Record
 from confide.report.words import estimate, plain
 from confide.study import Study
@@ -60,9 +60,9 @@ class CompareSites(Analysis[SitesCompared]):
         result.metrics["site_models"] = yield from table(plan, result.model, own, patients)
         return result
 
-    def account(self, study: Study, findings: SitesCompared) -> Account:
+    def write_up(self, study: Study, findings: SitesCompared) -> WriteUp:
         section = _section(study, findings["site_models"])
-        return replace(trained_account(study, findings, sections=[section]), by_site=True)
+        return replace(trained_write_up(study, findings, sections=[section]), by_site=True)
 
 
 def _own_models(plan: Plan) -> Steps[dict[str, Predictor]]:
@@ -101,9 +101,9 @@ def table(
     }
 
 
-def _section(study: Study, tables: Record) -> Section:
+def _section(study: Study, tables: Record) -> PageSection:
     blocks: list[Block] = [
-        Text(
+        Paragraph(
             "Each site trained a model on its own training patients, under the same budget, and every model was "
             "scored on each site's test patients. A site alone bears all the noise that the consortium shares. "
             f"A site that dropped out, or seemed to have under {study.privacy.min_group} training patients, has no "
@@ -126,8 +126,8 @@ def _section(study: Study, tables: Record) -> Section:
             rows = list(zip(models, *(written[site] for site in some), strict=True))
             caption = f"{title} for {head.title} of each model (rows) at each site (columns)"
             blocks.append(
-                Table(
+                PageTable(
                     caption + (", continued." if first else ", with 95% intervals."), ("Model", *some), rows
                 )
             )
-    return Section("Every site's model at every site", blocks)
+    return PageSection("Every site's model at every site", blocks)

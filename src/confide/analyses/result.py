@@ -14,7 +14,6 @@ import polars as pl
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from confide.analyses import folder
 from confide.analyses.analysis import Analysis, analysis_of
 from confide.data.loading import load_records
 from confide.data.pretrained.weights import fetch
@@ -22,11 +21,12 @@ from confide.data.sources import Source
 from confide.errors import ConfideError, ErrorCode, nearest
 from confide.learning.learner import MAX_WEIGHTS, Learner
 from confide.learning.networks.building import build
-from confide.learning.personal import FOLDER, Personal, beside
+from confide.learning.personal import FOLDER, Personal, personal_file
 from confide.learning.predictions import prediction_table, with_days
 from confide.learning.predictor import Predictor
 from confide.learning.preprocessing.transform import Transform
-from confide.report.blocks import Account, Page
+from confide.report import folder
+from confide.report.blocks import Page, WriteUp
 from confide.report.page import page_of
 from confide.study import Study, parse_study
 from confide.study.analysis import ANALYSES
@@ -95,23 +95,23 @@ class Result:
         )
         return table if loaded.days is None else with_days(self.study, table, loaded.days)
 
-    def account(self) -> Account:
+    def write_up(self) -> WriteUp:
         """The findings in words, as the analysis that made them tells them."""
         analysis = cast(Analysis[Any], ANALYSES.load(self.task or self.study.task)())
         with self._trusting_no_metric():
-            return analysis.account_of(self.study, self.metrics)
+            return analysis.write_up_of(self.study, self.metrics)
 
     def page(self) -> Page:
         with self._trusting_no_metric():
-            return page_of(self.study, self.metrics, self.account())
+            return page_of(self.study, self.metrics, self.write_up())
 
     def report(self) -> dict[str, bytes]:
         """The report's files, by name: one page that needs nothing else, and each of its figures as SVG."""
         from confide.report.rendering import render
 
         with self._trusting_no_metric():
-            account = self.account()
-            return {**render(page_of(self.study, self.metrics, account)), **account.files}
+            write_up = self.write_up()
+            return {**render(page_of(self.study, self.metrics, write_up)), **write_up.files}
 
     @contextmanager
     def _trusting_no_metric(self) -> Iterator[None]:
@@ -178,7 +178,7 @@ class Result:
         result = cls.from_files(files, str(path))
         if not result.study.training.personal:
             return result
-        read, own = partial(Personal.load, study=result.study, shared=result.model), beside(Path(path))
+        read, own = partial(Personal.load, study=result.study, shared=result.model), personal_file(Path(path))
         simulated = map(read, sorted(Path(path).glob(f"{FOLDER}/*.safetensors")))
         return replace(
             result, personal={each.site: each for each in simulated}, own=read(own) if own.exists() else None

@@ -11,8 +11,8 @@ from confide.learning import cross_validation, fitting
 from confide.learning.evaluation import evaluating
 from confide.learning.personalising import check_personal
 from confide.learning.predictor import Predictor
-from confide.learning.report.account import Trained, trained_account
-from confide.report.blocks import Account
+from confide.learning.report.write_up import Trained, trained_write_up
+from confide.report.blocks import WriteUp
 from confide.study import Study
 from confide.study.analysis import ALL_TRAIN
 from confide.study.search import CrossValidation
@@ -45,8 +45,8 @@ class Train(Analysis[Trained]):
             return (yield from _cross_validate(plan, plan.study.cross_validation))
         return (yield from train_and_test(plan, fitting.fit(plan)))
 
-    def account(self, study: Study, findings: Trained) -> Account:
-        return trained_account(study, findings)
+    def write_up(self, study: Study, findings: Trained) -> WriteUp:
+        return trained_write_up(study, findings)
 
 
 def train_and_test(plan: Plan, fit: Steps[tuple[Predictor, dict[str, Any]]]) -> Steps[Result]:

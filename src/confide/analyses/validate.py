@@ -11,10 +11,10 @@ from confide.federation.steps import Plan, Steps
 from confide.kernel.schedule import Phase
 from confide.learning import fitting
 from confide.learning.evaluation import evaluating
-from confide.learning.report.account import Tested, model_account
 from confide.learning.report.methods import methods_paragraph
+from confide.learning.report.write_up import Tested, model_write_up
 from confide.report import words
-from confide.report.blocks import Account, Text
+from confide.report.blocks import Paragraph, WriteUp
 from confide.report.facts import Record
 from confide.report.words import listed, plain
 from confide.study import Study
@@ -45,25 +45,25 @@ class Validate(Analysis[Validated]):
         evaluated = yield from evaluating.evaluate(plan, plan.saved.model)
         return Result(plan.study, plan.saved.predictor, {"validated_model": origin(plan.saved)} | evaluated)
 
-    def account(self, study: Study, findings: Validated) -> Account:
+    def write_up(self, study: Study, findings: Validated) -> WriteUp:
         source, tested = findings["validated_model"], findings["participants"]["test"]["patients"]
         patients = words.patients_or_few(study, tested)
         done = f"It was trained earlier, and is tested here on {patients} at {words.sites(findings)}."
         methods = methods_paragraph(
             study, findings, "externally validated", "The model was neither refitted nor recalibrated."
         )
-        came_from = Text(
+        came_from = Paragraph(
             f"The model comes from the study “{plain(source['study'])}”, trained at "
             f"{listed(source['sites'] or ['other sites'])}. Its fingerprint is {plain(source['fingerprint'])[:16]}."
         )
-        account = model_account(study, findings, "External validation", done, methods, [came_from])
+        write_up = model_write_up(study, findings, "External validation", done, methods, [came_from])
         if not (both := [site for site in findings["site_names"] if site in source["sites"]]):
-            return account
+            return write_up
         warning = (
             f"The model was trained at sites with these names too: {listed(both)}. "
             "If their patients are the same, this is no external validation, and the figures flatter it."
         )
-        return replace(account, warnings=[warning])
+        return replace(write_up, warnings=[warning])
 
 
 def _differences(study: Study, trained: Study) -> Iterator[str]:

@@ -6,12 +6,12 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from confide.analyses import folder
 from confide.analyses.result import Result
 from confide.api.loopback import Loopback
 from confide.api.simulation import simulate
 from confide.federation.watcher import Watcher
 from confide.files import write_whole
+from confide.report import folder
 from confide.study import load_study
 
 STUDY = Path(__file__).with_name("demo.toml")

@@ -62,7 +62,7 @@ def _rehearse(study: Study, patients: int, sites: int, prevalence: float, seed: 
     everyone = synthetic_records(study, max(patients, 10) + _SCORED_PATIENTS, prevalence, seed)
     cohort, others = everyone.take(np.arange(patients)), everyone.take(np.arange(patients, len(everyone)))
     key, targets = digest("forecast", str(seed)), others.targets[:, 0]
-    events = (targets > np.median(targets) if study.heads[0].range else targets).astype(float)
+    events = (targets > np.median(targets) if study.heads[0].continuous else targets).astype(float)
     by_site = [split(study, cohort.take(np.arange(site, patients, sites)), key) for site in range(sites)]
     together = split(without_privacy(study), cohort, key)
     if not together["train"].patients:

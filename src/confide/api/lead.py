@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from confide.analyses import folder
 from confide.api.party import Party, chosen_sites
 from confide.api.returns import Members
 from confide.errors import ConfideError
@@ -14,6 +13,7 @@ from confide.federation.watcher import Watcher
 from confide.files import write_whole
 from confide.network.credentials import node_key
 from confide.parties.home import Home, read_card, read_roster, roster_document, roster_of
+from confide.report import folder
 from confide.version import VERSION
 from confide.vocabulary import argument
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from confide.analyses import folder
 from confide.analyses.analysis import Files, analysis_of
 from confide.analyses.result import Result
 from confide.analyses.saved import saved_model
@@ -27,6 +26,7 @@ from confide.kernel.policy import sites_needed
 from confide.kernel.randomness import Randomness
 from confide.kernel.sealing.streams import derive, digest
 from confide.network.local import Consortium
+from confide.report import folder
 from confide.study import Study
 from confide.vocabulary import argument
 

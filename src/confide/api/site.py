@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from confide.api import site_account, site_consent, site_settings
+from confide.api import site_consent, site_settings, site_standing
 from confide.api.party import Party, chosen_sites
 from confide.api.returns import Approved, LogEntry, Members, Proposed, SiteBudget, SiteRules, Standing
 from confide.api.site_admission import Admission
@@ -129,11 +129,11 @@ class Steward(Party):
 
     def budget(self) -> SiteBudget:
         """The cap, and how much of it all studies together have spent or been promised."""
-        return site_account.budget(self._vault.policy(), self._whole_ledger.history.commitments())
+        return site_standing.budget(self._vault.policy(), self._whole_ledger.history.commitments())
 
     def studies(self) -> list[Standing]:
         """Every study that was proposed or approved here, with its state and what it has cost."""
-        return [site_account.standing(self._vault, approval) for approval in self._whole_ledger.approvals()]
+        return [site_standing.standing(self._vault, approval) for approval in self._whole_ledger.approvals()]
 
     def show(self, study: int | StudySource, *, sites: list[str] | None = None) -> Proposed:
         """What a study reads, releases and costs, and what would remain. No record is read.
@@ -150,7 +150,7 @@ class Steward(Party):
         """
         self.ledger.check_whole()
         approval = self._numbered(study) if isinstance(study, int) else None
-        return site_account.terms(self.home, self._vault, self._proposal(study, sites), approval)
+        return site_standing.terms(self.home, self._vault, self._proposal(study, sites), approval)
 
     def approve(
         self,
@@ -249,9 +249,9 @@ class Steward(Party):
         # A damaged log is still listed. Verifying is what reports it.
         with suppress(Damaged):
             self._vault.policy()
-        entries = site_account.entries(self.ledger)
+        entries = site_standing.entries(self.ledger)
         if out is not None:
-            site_account.export(entries, Path(out))
+            site_standing.export(entries, Path(out))
         return entries
 
     def verify(self, *, noted: str | None = None) -> str:

@@ -69,9 +69,9 @@ class Admission:
             **cast(Counts, counts),
         }
 
-    def _apart_from_earlier_cohorts(self, records: Records) -> tuple[Records, cohorts.Cohort]:
+    def _apart_from_earlier_cohorts(self, records: Records) -> tuple[Records, cohorts.HashedCohort]:
         history, key = self.ledger.history, self.home.split_key
-        earlier, cohort = cohorts.remembered(self.ledger), cohorts.Cohort.of(self.study, records, key)
+        earlier, cohort = cohorts.remembered(self.ledger), cohorts.HashedCohort.of(self.study, records, key)
         if unknown := history.exact_runs - len(earlier):
             self._note(
                 f"the ledger does not know the patients of {counted(unknown, 'earlier exact run')}, from before an "
@@ -80,7 +80,7 @@ class Admission:
         if not (match := cohorts.near_match(cohort, earlier, self.study.privacy.min_group)):
             return records, cohort
         safe = cohorts.safe_records(self.study, records, key, earlier)
-        smaller = cohorts.Cohort.of(self.study, safe, key)
+        smaller = cohorts.HashedCohort.of(self.study, safe, key)
         left_out = counted(len(cohort.patients) - len(smaller.patients), "patient")
         if not self.safe_cohort:
             raise ConfideError(

@@ -50,6 +50,6 @@ def comparison(result: Result, sites: Mapping[str, Records], split_key: bytes, s
 
 def _score(head: Head, targets: Vector, predicted: Vector) -> float | None:
     observed = ~np.isnan(targets)
-    if head.range and observed.any():
+    if head.continuous and observed.any():
         return math.sqrt(np.mean((targets - predicted)[observed] ** 2)) * head.width
     return auc(targets[observed], predicted[observed])

@@ -127,7 +127,7 @@ def _draw(
 
 
 def _count_releases(study: Study, coalition: Coalition, probes: Mapping[str, Probe]) -> dict[str, int]:
-    """Ask until the site refuses. The dearest phase goes first, and so takes any spare releases."""
+    """Ask until the site refuses. The costliest phase goes first, and so takes any spare releases."""
     phases = schedule_of(study).phases
     with coalition.approval():
         return {

@@ -10,17 +10,17 @@ from confide.report.facts import Record
 
 
 def show_result(result: Result, out: Path) -> None:
-    study, metrics, account = result.study, result.metrics, result.account()
-    _say("What was done", account.done)
-    _say("How well it works" if account.has_model else "What was found", *account.findings)
-    for table in account.tables:
+    study, metrics, write_up = result.study, result.metrics, result.write_up()
+    _say("What was done", write_up.done)
+    _say("How well it works" if write_up.has_model else "What was found", *write_up.findings)
+    for table in write_up.tables:
         console.print(f"\n{table.caption}")
         show_table(table.headers, table.rows)
     if "comparison" in metrics:
         _say("Against pooling, and each site alone", words.WITHOUT_PRIVACY)
         _show_comparison(metrics["comparison"])
-    _say("Privacy", *(account.privacy or [words.privacy(study)]))
-    for warning in (*words.warnings(study, metrics), *account.warnings):
+    _say("Privacy", *(write_up.privacy or [words.privacy(study)]))
+    for warning in (*words.warnings(study, metrics), *write_up.warnings):
         console.print(f"\n{warning}", style="yellow")
     console.print(f"\n{words.NOT_A_DIAGNOSIS}")
     console.print(f"The report is {out / 'report.html'}", soft_wrap=True)

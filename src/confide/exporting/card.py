@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from confide.exporting.agreement import Agreement
 from confide.exporting.inputs import input_names, missing_codes, takes_text
 from confide.report import words
-from confide.report.blocks import Block, Page, Table, Text
+from confide.report.blocks import Block, Page, PageTable, Paragraph
 from confide.report.facts import Record
 from confide.study import Feature, Study
 from confide.study.arrays import Shapes
@@ -129,9 +129,9 @@ def _population(study: Study, metrics: Record) -> Iterator[Sequence[str]]:
 def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
     """The report's words and tables. Its charts stay in the report."""
     for block in blocks:
-        if isinstance(block, Text):
+        if isinstance(block, Paragraph):
             yield _text(block.text)
-        elif isinstance(block, Table):
+        elif isinstance(block, PageTable):
             yield _text(block.caption)
             yield _table(block.headers, block.rows)
 

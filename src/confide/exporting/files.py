@@ -7,9 +7,9 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from confide.analyses.folder import MARK
 from confide.errors import ConfideError
 from confide.files import write_whole
+from confide.report.folder import MARK
 
 _FORMAT = 1
 

@@ -62,7 +62,7 @@ def by_first_outcome(part: Part) -> Index:
     if not outcome.levels:
         return np.zeros(len(part.patient), np.intp)
     reached = part.targets[:, part.study.places_of(name)].sum(axis=1)
-    return np.nan_to_num(reached, nan=len(outcome.levels)).astype(np.intp)
+    return np.asarray(np.nan_to_num(reached, nan=len(outcome.levels)), np.intp)
 
 
 def group_counts(

@@ -14,7 +14,7 @@ DRAWS = 1500
 OTHERS = "(the others together)"
 
 
-class Scale(NamedTuple):
+class FigureRange(NamedTuple):
     """A figure's possible values, and the width of interval past which it says nothing."""
 
     low: float
@@ -22,7 +22,7 @@ class Scale(NamedTuple):
     widest: float
 
 
-SHARE = Scale(0, 1, 0.5)
+SHARE = FigureRange(0, 1, 0.5)
 
 
 def generator() -> np.random.Generator:
@@ -56,7 +56,7 @@ def resampled(counts: Array, prior: Array | float, random: np.random.Generator) 
     return np.asarray(draws)
 
 
-def figures(named: dict[str, tuple[Array, Scale]], *, noisy: bool) -> dict[str, Any]:
+def figures(named: dict[str, tuple[Array, FigureRange]], *, noisy: bool) -> dict[str, Any]:
     """NAME and NAME_interval for each figure, and under `swamped` those that noise leaves meaningless."""
     found: dict[str, Any] = {}
     swamped = []

@@ -32,7 +32,7 @@ def relayed(steps: Steps[T], change: Callable[[Ask], Ask]) -> Steps[T]:
             ask = steps.send(total)
         except StopIteration as finished:
             return finished.value  # type: ignore[no-any-return]
-        total = yield replace(change(ask), beside=ask.beside and tuple(map(change, ask.beside)))
+        total = yield replace(change(ask), also_open=ask.also_open and tuple(map(change, ask.also_open)))
 
 
 def announce(plan: Plan, step: str, number: int, count: int) -> None:

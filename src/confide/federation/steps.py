@@ -18,7 +18,7 @@ class Ask:
     """A query under one phase of the schedule, for the whole cohort or for one `site` alone.
 
     With a `draw`, which is an order of all sites, it is for the study's share of them: the first that are
-    still there. `beside` is for `OpenAsks`.
+    still there. `also_open` is for `OpenAsks`.
     """
 
     phase: str
@@ -28,7 +28,7 @@ class Ask:
     fold: int | None = None
     candidate: int | None = None
     draw: tuple[str, ...] = ()
-    beside: "tuple[Ask, ...] | None" = None
+    also_open: "tuple[Ask, ...] | None" = None
 
     def cohort(self, study: Study, present: Collection[str]) -> tuple[str, ...]:
         """Those of the present sites that must answer."""
@@ -71,7 +71,7 @@ class OpenAsks:
     def first(self) -> Steps[Total]:
         """Whichever total comes first. The other asks stay open."""
         oldest, *others = self._asks.values()
-        total = yield replace(oldest, beside=tuple(others))
+        total = yield replace(oldest, also_open=tuple(others))
         del self._asks[total.sites[0] if total.sites else total.lost]
         return total
 

@@ -26,7 +26,7 @@ _READING = ("cohort", "windows", "actigraphy", "outcomes", "features")
 
 
 @dataclass(frozen=True)
-class Cohort:
+class HashedCohort:
     """Keyed hashes of each patient's identifier and records, and which of the patients are in each group.
 
     Records can be compared only under one `reading`, which stands for the study's features and outcomes.
@@ -70,9 +70,11 @@ class Cohort:
         return cls(reading, named, np.frombuffer(patients, "<u8"), np.frombuffer(records, "<u8"), members)
 
 
-def remembered(ledger: Ledger) -> dict[int, Cohort]:
+def remembered(ledger: Ledger) -> dict[int, HashedCohort]:
     """The cohorts of the site's exact studies, by their numbers."""
-    return {each.id: Cohort.from_bytes(each.cohort) for each in ledger.history.exact_studies if each.cohort}
+    return {
+        each.id: HashedCohort.from_bytes(each.cohort) for each in ledger.history.exact_studies if each.cohort
+    }
 
 
 class NearMatch(NamedTuple):
@@ -93,7 +95,10 @@ class NearMatch(NamedTuple):
 
 
 def near_match(
-    cohort: Cohort, earlier: Mapping[int, Cohort], fewest: int, kept: NDArray[np.bool_] | None = None
+    cohort: HashedCohort,
+    earlier: Mapping[int, HashedCohort],
+    fewest: int,
+    kept: NDArray[np.bool_] | None = None,
 ) -> NearMatch | None:
     """The first group that differs from an earlier one by 1 to `fewest` − 1 patients, of those who are `kept`."""
     for name, members in cohort.groups.items():
@@ -111,16 +116,18 @@ def near_match(
     return None
 
 
-def _counterparts(name: str, patients: Hashes, other: Cohort, fewest: int) -> Iterator[NDArray[np.bool_]]:
+def _counterparts(
+    name: str, patients: Hashes, other: HashedCohort, fewest: int
+) -> Iterator[NDArray[np.bool_]]:
     """The other study's groups of about this size: that of the same name, and any of its kind that overlaps it."""
     for theirs, members in other.groups.items():
         if theirs.partition(" ")[2] == name.partition(" ")[2] and abs(len(patients) - members.sum()) < fewest:
             yield from [members] if theirs == name or np.isin(patients, other.patients[members]).any() else ()
 
 
-def safe_records(study: Study, records: Records, key: bytes, earlier: Mapping[int, Cohort]) -> Records:
+def safe_records(study: Study, records: Records, key: bytes, earlier: Mapping[int, HashedCohort]) -> Records:
     """These records, less the patients who must make way for each group to match or to differ by enough."""
-    cohort = Cohort.of(study, records, key)
+    cohort = HashedCohort.of(study, records, key)
     kept = np.ones(len(cohort.patients), bool)
     while match := near_match(cohort, earlier, study.privacy.min_group, kept):
         if not len(match.remedy):
@@ -133,7 +140,7 @@ def safe_records(study: Study, records: Records, key: bytes, earlier: Mapping[in
 
 
 def _comparisons(
-    cohort: Cohort, places: NDArray[np.intp], other: Cohort, members: NDArray[np.bool_]
+    cohort: HashedCohort, places: NDArray[np.intp], other: HashedCohort, members: NDArray[np.bool_]
 ) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.bool_], int]]:
     """Which of `places` are alike in the other group, which have other records there, and how many it has besides."""
     same_reading, nobody = cohort.reading == other.reading, np.zeros(len(places), bool)

@@ -109,14 +109,14 @@ class Schedule:
         ]
 
     def _count(self, phase: Phase) -> int:
-        """The releases that are paid for. A spare may repeat any step, so the dearest kinds carry them."""
+        """The releases that are paid for. A spare may repeat any step, so the costliest kinds carry them."""
         rivals = [
             p
             for p in self.phases.values()
             if (p.part, p.query.one_step) == (phase.part, phase.query.one_step)
         ]
-        dearest = max(rivals, key=lambda rival: rival.share / rival.releases)
-        return phase.releases + (self.spares if phase is dearest else 0)
+        costliest = max(rivals, key=lambda rival: rival.share / rival.releases)
+        return phase.releases + (self.spares if phase is costliest else 0)
 
     def _event(self, phase: Phase, terms: Terms) -> accounting.Event:
         return accounting.repeated(phase.query.event(terms), self._count(phase))

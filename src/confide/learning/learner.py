@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 from confide.errors import ConfideError
 from confide.federation.steps import Plan, Steps
 from confide.kernel.schedule import Phase
-from confide.report.blocks import Block, Text
+from confide.report.blocks import Block, Paragraph
 from confide.report.facts import Record
 from confide.study import Study
 from confide.study.model import MODELS, ModelSettings
@@ -94,4 +94,4 @@ class Learner(ModelSettings):
 
     def training_block(self, study: Study, metrics: Record) -> Block:
         """The report's section on training."""
-        return Text(self.how_fitted(study, metrics))
+        return Paragraph(self.how_fitted(study, metrics))

@@ -62,7 +62,7 @@ class Personal:
             ) from None
 
 
-def beside(folder: Path) -> Path:
+def personal_file(folder: Path) -> Path:
     """Where a real site keeps its own: outside the folder, so that a copy of the result does not hold it."""
     folder = folder.resolve()
     return folder.with_name(f"{folder.name}.personal.safetensors")

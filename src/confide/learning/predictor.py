@@ -60,9 +60,9 @@ class Predictor(Value):
         self._load(module)
         return module.eval()
 
-    def draws(self, study: Study) -> int:
+    def random_inputs(self, study: Study) -> int:
         """How many random numbers a row takes in training."""
-        return cast("Model", self._forward(study).module).draws
+        return cast("Model", self._forward(study).module).random_inputs
 
     def logits(self, study: Study, inputs: NDArray[np.float32], *arrays: Rows) -> NDArray[np.float64]:
         """Calibrated logits of preprocessed rows: finite, whatever the weights."""

@@ -134,7 +134,7 @@ class DiskVault:
                     file.unlink()
 
     def keep_result(self, approval: int, result: "Result", personal: "Personal | None") -> None:
-        from confide.learning.personal import beside
+        from confide.learning.personal import personal_file
 
         out = self.result_folder(approval, result.study.name)
         out.parent.mkdir(mode=0o700, exist_ok=True)
@@ -142,9 +142,9 @@ class DiskVault:
         for path in (out, *out.rglob("*")):
             path.chmod(0o700 if path.is_dir() else 0o600)
         if personal:
-            write_private(beside(out), personal.to_bytes(result.model))
+            write_private(personal_file(out), personal.to_bytes(result.model))
         else:
-            beside(out).unlink(missing_ok=True)
+            personal_file(out).unlink(missing_ok=True)
 
     def keep(self, name: str, content: bytes) -> None:
         with self.ledger.transaction():

@@ -167,8 +167,8 @@ class Lead:
 
     def _total(self, ask: Ask, batches: int) -> Total:
         """Ask until a whole cohort has answered. A step that a site missed is a new release, from the spares."""
-        if ask.beside is not None:
-            return self._first({each.site or "": each for each in (ask, *ask.beside)}, batches)
+        if ask.also_open is not None:
+            return self._first({each.site or "": each for each in (ask, *ask.also_open)}, batches)
         part = self._schedule.phases[ask.phase].part
         while cohort := ask.cohort(self._proposal.study, self._cohort):
             request = self._request(ask, cohort, batches)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from confide.data.pretrained.frozen import CACHE_FOLDER
 from confide.errors import ConfideError
-from confide.kernel.cohorts import Cohort, near_match, remembered
+from confide.kernel.cohorts import HashedCohort, near_match, remembered
 from confide.parties.disk_vault import DiskVault
 
 
@@ -44,7 +44,7 @@ def _leave_open_studies(vault: DiskVault, split_key: bytes) -> dict[int, int | N
             if approval.releases or ledger.has_begun(approval.id):
                 removed[approval.id] = None
             else:
-                changed[approval.id] = Cohort.of(approval.proposal.study, kept, split_key)
+                changed[approval.id] = HashedCohort.of(approval.proposal.study, kept, split_key)
     for number, cohort in changed.items():
         fewest = ledger.approval(number).proposal.study.privacy.min_group
         if near_match(cohort, remembered(ledger) | changed, fewest):

@@ -7,14 +7,14 @@ from confide.report.charts import Chart
 
 
 @dataclass(frozen=True)
-class Text:
+class Paragraph:
     text: str
     style: str = ""
     kind = "text"
 
 
 @dataclass(frozen=True)
-class Table:
+class PageTable:
     """A row of one cell is a heading. The first `words` columns hold words, and the others numbers."""
 
     caption: str
@@ -39,24 +39,24 @@ class Figures:
     kind = "figures"
 
 
-Block = Text | Table | Figures
+Block = Paragraph | PageTable | Figures
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
     title: str
     blocks: Sequence[Block]
 
 
 @dataclass(frozen=True)
-class Account:
+class WriteUp:
     """What an analysis says for itself in the report. The terminal shows the first three, and the warnings."""
 
     done: str
     findings: Sequence[str] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[PageTable] = ()
     kind: str = "A study without a model"
-    sections: Sequence[Section] = ()
+    sections: Sequence[PageSection] = ()
     methods: Sequence[Block] = ()
     # Its own guarantee, where the usual one does not hold.
     privacy: Sequence[str] = ()
@@ -77,7 +77,7 @@ class Page:
     title: str
     subtitle: str
     warnings: Sequence[str]
-    sections: Sequence[Section]
+    sections: Sequence[PageSection]
 
     def figures(self) -> Iterator[Figure]:
         for section in self.sections:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from confide.report import words
-from confide.report.blocks import Account, Block, Page, Section, Table, Text
+from confide.report.blocks import Block, Page, PageSection, PageTable, Paragraph, WriteUp
 from confide.report.facts import Record
 from confide.report.words import plain
 from confide.study import Study
@@ -13,36 +13,38 @@ _MOST_FEATURES = 100
 _MOST_LEVELS = 12
 
 
-def page_of(study: Study, metrics: Record, account: Account) -> Page:
-    summary = [Text(account.done), *(Text(finding, "finding") for finding in account.findings)]
+def page_of(study: Study, metrics: Record, write_up: WriteUp) -> Page:
+    summary = [Paragraph(write_up.done), *(Paragraph(finding, "finding") for finding in write_up.findings)]
     sections = [
-        Section("Summary", [*summary, Text(account.caution + words.NOT_A_DIAGNOSIS)]),
-        *account.sections,
-        *([] if account.has_model else [Section("Sites", list(site_blocks(metrics)))]),
-        Section("Privacy", [*map(Text, account.privacy or _privacy(study, metrics, account))]),
-        Section(
-            "Methods", [*account.methods, _predictors(study), _closing(study, applies=account.has_model)]
+        PageSection("Summary", [*summary, Paragraph(write_up.caution + words.NOT_A_DIAGNOSIS)]),
+        *write_up.sections,
+        *([] if write_up.has_model else [PageSection("Sites", list(site_blocks(metrics)))]),
+        PageSection("Privacy", [*map(Paragraph, write_up.privacy or _privacy(study, metrics, write_up))]),
+        PageSection(
+            "Methods", [*write_up.methods, _predictors(study), _closing(study, applies=write_up.has_model)]
         ),
     ]
     facts = (
-        account.kind,
+        write_up.kind,
         words.marked_sites(metrics),
         "exact study" if study.privacy.exact else words.budget(study),
     )
-    return Page(study.name, " · ".join(facts), [*words.warnings(study, metrics), *account.warnings], sections)
+    return Page(
+        study.name, " · ".join(facts), [*words.warnings(study, metrics), *write_up.warnings], sections
+    )
 
 
 def site_blocks(metrics: Record) -> Iterator[Block]:
-    yield Text(f"The sites: {'; '.join(map(plain, metrics['site_names']))}.")
+    yield Paragraph(f"The sites: {'; '.join(map(plain, metrics['site_names']))}.")
     for site, reason in metrics.get("left_out", {}).items():
-        yield Text(f"The study went on without {plain(site)}: {plain(reason)}.", "warning")
+        yield Paragraph(f"The study went on without {plain(site)}: {plain(reason)}.", "warning")
 
 
-def _privacy(study: Study, metrics: Record, account: Account) -> Iterator[str]:
+def _privacy(study: Study, metrics: Record, write_up: WriteUp) -> Iterator[str]:
     yield words.privacy(study)
     if study.privacy.exact:
         # A result that names no smallest group was not held to one.
-        yield from account.disclosure if "min_group" in metrics.get("privacy", ()) else ()
+        yield from write_up.disclosure if "min_group" in metrics.get("privacy", ()) else ()
     else:
         yield (
             "The bound is for one patient with all their records at a site, and covers the model and every figure "
@@ -51,11 +53,11 @@ def _privacy(study: Study, metrics: Record, account: Account) -> Iterator[str]:
             "site that poisons the model, a stolen site, a false roster, or the timing and size of messages. "
             "A person with records at several sites is bounded at each one separately."
         )
-    if account.by_site:
+    if write_up.by_site:
         yield "For the figures by site, the lead saw each site's own answer, as the sites' approvals said."
 
 
-def _predictors(study: Study) -> Table:
+def _predictors(study: Study) -> PageTable:
     rows = []
     for name, feature in list(study.read_features.items())[:_MOST_FEATURES]:
         levels = "; ".join(map(str, feature.levels[:_MOST_LEVELS])) + "; …" * (
@@ -67,14 +69,14 @@ def _predictors(study: Study) -> Table:
         through = f", through the pretrained model {weights}" if (weights := array.pretrained()) else ""
         rows.append((name, " or ".join(array.columns(name)), f"of the kind {array.kind}{through}"))
     more = " The others are in model.json." if len(study.read_features) > _MOST_FEATURES else ""
-    return Table(
+    return PageTable(
         f"Predictors, as the study declares them.{more}", ("Predictor", "Column", "Range or levels"), rows, 3
     )
 
 
-def _closing(study: Study, *, applies: bool) -> Text:
+def _closing(study: Study, *, applies: bool) -> Paragraph:
     model = ", and “confide predict” applies the model" if applies else ""
-    return Text(
+    return Paragraph(
         "Aims, setting, ethics, funding and interpretation are the authors' to write. The numbers are in "
         f"metrics.json, the figures in figures/{model}. "
         f"Study digest: {study.digest[:16]}.",

@@ -59,10 +59,10 @@ def absence(record: Record, name: str) -> str:
 
 
 def number(value: float, name: str, head: Head) -> str:
-    if name in _PERCENTAGES or (name in _IN_THE_OUTCOMES_UNITS and not head.range):
+    if name in _PERCENTAGES or (name in _IN_THE_OUTCOMES_UNITS and not head.continuous):
         written = f"{value:z.{0 if name in _DECISIONS else 1}%}"
-    elif name in _IN_THE_OUTCOMES_UNITS and head.range:
-        written = f"{value:z,.{places_for(*head.range)}f}"
+    elif name in _IN_THE_OUTCOMES_UNITS and head.continuous:
+        written = f"{value:z,.{places_for(0, head.width)}f}"
     else:
         written = f"{value:z.{3 if name in ('brier', 'net_benefit') else 2}f}"
     return with_minus(written)

@@ -11,7 +11,7 @@ from confide.study.pretrained import Pretrained
 from confide.study.section import Name, Names, Section
 
 if TYPE_CHECKING:
-    from confide.data.arrays.reading import Reading
+    from confide.data.arrays.reading import FeatureSource
     from confide.study.schema import Study
 
 Shapes = dict[str, tuple[int, ...]]
@@ -33,7 +33,7 @@ class ArrayFeature(Section):
     column that leads to a row's data.
     """
 
-    # The function of the feature and a `Reading` that `read` calls, as "module:name". It is imported only then.
+    # The function of the feature and a `FeatureSource` that `read` calls, as "module:name". It is imported only then.
     reader: ClassVar[str]
     # The columns of its logs, each a `number` or a `code`. A mapping file names one as FEATURE.COLUMN.
     log_columns: ClassVar[dict[str, str]] = {}
@@ -75,7 +75,7 @@ class ArrayFeature(Section):
         """One row's shape in each of the feature's arrays. Their names begin with the feature's `name`."""
         return {}
 
-    def read(self, reading: "Reading") -> Arrays:
+    def read(self, reading: "FeatureSource") -> Arrays:
         """Float32 arrays of its `shapes`, or its vector under its name, with a row for each row of the table.
 
         NaN means missing. A row must depend on that patient's data alone.

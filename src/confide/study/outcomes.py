@@ -50,6 +50,11 @@ class Head(ABC):
     assessed: ClassVar[tuple[str, ...]]
 
     @property
+    def continuous(self) -> bool:
+        """Whether it stands for a number, as opposed to a probability."""
+        return self.range is not None
+
+    @property
     def low(self) -> float:
         """A target t stands for `low + width * t` in the outcome's own units."""
         return float(self.range[0]) if self.range else 0.0
@@ -113,7 +118,7 @@ class Outcome(Section):
     def exported(self, name: str, add: Callable[..., str], predicted: Sequence[str]) -> dict[str, str]:
         """`predictions` in an ONNX graph, to which `add(operator, *inputs, **attributes)` adds a node."""
         return {
-            head.name: add("Add", add("Mul", values, head.width), head.low) if head.range else values
+            head.name: add("Add", add("Mul", values, head.width), head.low) if head.continuous else values
             for head, values in zip(self.heads(name), predicted, strict=True)
         }
 

@@ -23,9 +23,9 @@ from confide.learning.evaluation.tally import Tally
 from confide.learning.evaluation.tallying import locate
 from confide.learning.learner import Validating
 from confide.learning.predictor import Predictor
-from confide.learning.report.account import Trained, trained_account
+from confide.learning.report.write_up import Trained, trained_write_up
 from confide.learning.totals import readings
-from confide.report.blocks import Account
+from confide.report.blocks import WriteUp
 from confide.report.facts import Record
 from confide.report.words import plain
 from confide.study import Study, parse_study
@@ -179,17 +179,17 @@ class CompareModels(Analysis[Compared]):
             task=plan.study.task,
         )
 
-    def account(self, study: Study, findings: Compared) -> Account:
+    def write_up(self, study: Study, findings: Compared) -> WriteUp:
         search = findings["search"]
         winner, count = plain(search["winner"]), len(search["candidates"])
-        account = trained_account(
+        write_up = trained_write_up(
             study,
             findings,
             sections=[candidates_section(study, search)],
             about=f"It is {winner}, the best of {count} candidates.",
             method=f"It ({winner}) was chosen from {count} candidates {chosen_how(search)}.",
         )
-        return replace(account, tables=[candidates_table(study, search)])
+        return replace(write_up, tables=[candidates_table(study, search)])
 
 
 def _try(

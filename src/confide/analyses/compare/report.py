@@ -1,7 +1,7 @@
 """A comparison's candidates, in one table and one chart."""
 
 from confide.learning.report.summary import validation_by
-from confide.report.blocks import Block, Figure, Figures, Section, Table, Text
+from confide.report.blocks import Block, Figure, Figures, PageSection, PageTable, Paragraph
 from confide.report.charts import GREY, ORANGE, Estimate, around, forest
 from confide.report.facts import Record
 from confide.report.words import UNDEFINED, estimate, plain
@@ -32,7 +32,7 @@ def _interval(study: Study, entry: Record) -> list[float]:
     return [sum(end) / len(end) for end in zip(*ends, strict=True)]
 
 
-def candidates_table(study: Study, search: Record) -> Table:
+def candidates_table(study: Study, search: Record) -> PageTable:
     if len(study.heads) > 1:
         columns = [(head, head.skill, head.title) for head in study.heads[:_MOST_HEADS]]
     else:
@@ -49,10 +49,10 @@ def candidates_table(study: Study, search: Record) -> Table:
     ]
     where = chosen_how(search)
     caption = f"Each candidate {where}, with 95% intervals. Only the chosen one met the test patients."
-    return Table(caption, ("Candidate", _score_title(study), *(title for *_, title in columns)), rows)
+    return PageTable(caption, ("Candidate", _score_title(study), *(title for *_, title in columns)), rows)
 
 
-def candidates_section(study: Study, search: Record) -> Section:
+def candidates_section(study: Study, search: Record) -> PageSection:
     points = []
     for entry in search["candidates"]:
         colour = ORANGE if entry["name"] == search["winner"] else GREY
@@ -83,4 +83,4 @@ def candidates_section(study: Study, search: Record) -> Section:
         f"intervals overlap, the order may be chance.{budget} The sites approved the whole comparison, with the "
         f"digest {plain(search['digest'])[:16]}."
     )
-    return Section("The candidates", [*blocks, Text(caution)])
+    return PageSection("The candidates", [*blocks, Paragraph(caution)])

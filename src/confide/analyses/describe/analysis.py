@@ -10,7 +10,7 @@ from confide.analyses import screening
 from confide.analyses.analysis import Analysis, refuse_model_settings
 from confide.analyses.describe import table
 from confide.analyses.describe.queries import GroupSums, Histograms
-from confide.analyses.describe.report import Described, baseline_account
+from confide.analyses.describe.report import Baseline, baseline_write_up
 from confide.analyses.describe.table import HIDDEN, QUANTILES, Cell, with_all
 from confide.analyses.describe.variables import Variable, groups_of, variables_of
 from confide.analyses.result import Result
@@ -23,7 +23,7 @@ from confide.federation.intervals import Array, generator, joined, standard_erro
 from confide.federation.steps import Ask, Plan, Steps
 from confide.kernel.schedule import Phase
 from confide.learning.totals import Count
-from confide.report.blocks import Account
+from confide.report.blocks import WriteUp
 from confide.study import Study
 from confide.study.analysis import ALL_TRAIN
 
@@ -33,8 +33,8 @@ _BINS = 16
 _EXACT_ROUNDS = 7
 
 
-class Describe(Analysis[Described]):
-    findings = Described
+class Describe(Analysis[Baseline]):
+    findings = Baseline
     split = ALL_TRAIN
 
     def phases(self, study: Study) -> dict[str, Phase]:
@@ -109,8 +109,8 @@ class Describe(Analysis[Described]):
         }
         return Result(study, None, {"baseline": found})
 
-    def account(self, study: Study, findings: Described) -> Account:
-        return baseline_account(study, findings)
+    def write_up(self, study: Study, findings: Baseline) -> WriteUp:
+        return baseline_write_up(study, findings)
 
 
 def _too_few(

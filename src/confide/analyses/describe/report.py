@@ -1,11 +1,11 @@
-"""The account of a baseline table."""
+"""The write-up of a baseline table."""
 
 from typing_extensions import TypedDict
 
 from confide.analyses.describe.table import QUANTILES
 from confide.analyses.describe.variables import Variable, variables_of
 from confide.report import words
-from confide.report.blocks import Account, Section, Table, Text
+from confide.report.blocks import PageSection, PageTable, Paragraph, WriteUp
 from confide.report.facts import Facts, Record
 from confide.report.words import absence, plain
 from confide.study import Study
@@ -20,11 +20,11 @@ class Baseline(TypedDict):
     variables: dict[str, dict[str, Record]]
 
 
-class Described(Facts):
+class Baseline(Facts):
     baseline: Baseline
 
 
-def baseline_account(study: Study, metrics: Described) -> Account:
+def baseline_write_up(study: Study, metrics: Baseline) -> WriteUp:
     found, outcome = metrics["baseline"], next(iter(study.outcomes))
     columns = list(found["patients"])
     rows = [("Patients", *map(_count, found["patients"].values()))]
@@ -36,7 +36,7 @@ def baseline_account(study: Study, metrics: Described) -> Account:
         else "After each ± stands the 95% range of the privacy noise."
     )
     headers = ("", "All", *(f"{outcome}: {plain(column)}" for column in columns[1:]))
-    table = Table(f"The patients. {reading}", headers, rows)
+    table = PageTable(f"The patients. {reading}", headers, rows)
     by = f", by {outcome} ({words.definition(study, outcome)})" if columns[1:] else ""
     done = f"The patients of {words.sites(metrics)} are described together{by}."
     left = words.patients_or_few(study, found["without_outcome"])
@@ -51,8 +51,13 @@ def baseline_account(study: Study, metrics: Described) -> Account:
         f"rows. Means and quartiles leave out missing values, and shares are of all patients in a column. {quartiles}"
     )
     findings = [f"Left out with no outcome recorded: {left}."]
-    return Account(
-        done, findings, [table], "Baseline table", [Section("Patients", [table])], [Text(method, "paste")]
+    return WriteUp(
+        done,
+        findings,
+        [table],
+        "Baseline table",
+        [PageSection("Patients", [table])],
+        [Paragraph(method, "paste")],
     )
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from confide.analyses.describe.variables import Variable
 from confide.federation.disclosure import hidden, small
-from confide.federation.intervals import SHARE, Array, Scale, figures, ratio
+from confide.federation.intervals import SHARE, Array, FigureRange, figures, ratio
 
 QUANTILES = {"lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75}
 Cell = dict[str, Any]
@@ -44,7 +44,7 @@ def suppressed(counts: Array, columns: NDArray[np.bool_], min_group: int) -> NDA
 
 def count_cell(count: Array, of: Array, *, noisy: bool) -> Cell:
     """From draws of a count, and of the patients whose share it is."""
-    whole = Scale(0, np.inf, np.inf)
+    whole = FigureRange(0, np.inf, np.inf)
     return _cell({"patients": (count.round(5), whole), "share": (ratio(count, of), SHARE)}, noisy=noisy)
 
 
@@ -55,8 +55,8 @@ def number_cell(variable: Variable, observed: Array, sums: Array, squares: Array
     mean, half = ratio(sums, observed), (high - low) / 2
     variance = ratio((squares + observed) / 2 - sums * mean, observed - 1).clip(min=0)
     named = {
-        "mean": (low + (mean + 1) * half, Scale(low, high, half)),
-        "sd": (np.sqrt(variance) * half, Scale(0, 2 * half, half / 2)),
+        "mean": (low + (mean + 1) * half, FigureRange(low, high, half)),
+        "sd": (np.sqrt(variance) * half, FigureRange(0, 2 * half, half / 2)),
     }
     return _cell(named, noisy=noisy)
 
@@ -71,11 +71,11 @@ def noisy_quantiles(variable: Variable, counts: Array) -> Cell:
         draws = np.where(np.isnan(below[:, 0]), np.nan, low + (below < share).sum(axis=1) * width)
         draws[1::2] += width
         draws[0] = np.interp(share, [0, *below[0]], np.linspace(low, high, counts.shape[1] + 1))
-        named[name] = draws, Scale(low, high, (high - low) / 2)
+        named[name] = draws, FigureRange(low, high, (high - low) / 2)
     return _cell(named, noisy=True)
 
 
-def _cell(named: dict[str, tuple[Array, Scale]], *, noisy: bool) -> Cell:
+def _cell(named: dict[str, tuple[Array, FigureRange]], *, noisy: bool) -> Cell:
     if noisy:
         return figures(named, noisy=True)
     values = {name: None if np.isnan(draws[0]) else float(draws[0]) for name, (draws, _) in named.items()}

@@ -10,7 +10,7 @@ from confide.analyses.describe.table import HIDDEN
 from confide.analyses.regress import newton
 from confide.analyses.regress.estimates import random_effects
 from confide.analyses.regress.newton import Fit
-from confide.analyses.regress.report import Regressed, regression_account
+from confide.analyses.regress.report import Regressed, regression_write_up
 from confide.analyses.regress.settings import Regression
 from confide.analyses.regress.terms import terms_of
 from confide.analyses.result import Result
@@ -19,7 +19,7 @@ from confide.errors import ConfideError, nearest
 from confide.federation.scopes import alone, own_phases
 from confide.federation.steps import Plan, Steps
 from confide.kernel.schedule import Phase
-from confide.report.blocks import Account
+from confide.report.blocks import WriteUp
 from confide.study import Study
 from confide.study.analysis import ALL_TRAIN
 
@@ -65,8 +65,8 @@ class Regress(Analysis[Regressed]):
         }
         return Result(study, None, {"regression": heads})
 
-    def account(self, study: Study, findings: Regressed) -> Account:
-        return regression_account(study, findings)
+    def write_up(self, study: Study, findings: Regressed) -> WriteUp:
+        return regression_write_up(study, findings)
 
     def rehearsal_patients(self, study: Study) -> int:
         """A regression needs more patients than terms."""

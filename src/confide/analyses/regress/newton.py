@@ -88,7 +88,7 @@ def phases(study: Study) -> dict[str, Phase]:
         "estimate": Phase(NewtonSums, "train", 0.6, releases=heads),
         # A score's residuals are small beside their bound, the whole range, so their spread drowns sooner.
         "spread": Phase(
-            ScoreSpread, "train", 0.2 if any(h.range for h in study.heads) else 0.08, releases=heads
+            ScoreSpread, "train", 0.2 if any(h.continuous for h in study.heads) else 0.08, releases=heads
         ),
     }
 
@@ -100,8 +100,8 @@ def _fitted(query: NewtonSums) -> NDArray[np.bool_]:
 def _steps(study: Study, head: Head) -> int:
     """Before the last step. A linear fit is found in one, and an exact study then rescales its residuals."""
     if study.privacy.exact:
-        return 2 if head.range else _EXACT_STEPS
-    return 1 if head.range else 3
+        return 2 if head.continuous else _EXACT_STEPS
+    return 1 if head.continuous else 3
 
 
 def fits(study: Study) -> Steps[list[Fit]]:
@@ -112,7 +112,7 @@ def fits(study: Study) -> Steps[list[Fit]]:
         return [Fit(_too_few(study))] * len(study.heads)
     total = yield Ask("moments", Moments())
     means, blur = MomentSums.of(study, total.values / count.weight), total.noise / count.weight
-    grid = scaling.Grid.of(study, count.patients)
+    grid = scaling.Rounding.of(study, count.patients)
     transform, _ = grid.scaling(*scaling.standardising(study, means.columns, means.squares, blur, limit=1))
     spans = Encoding(study).columns
     columns = [spans[term.feature].start + term.level for term in terms]
@@ -133,7 +133,7 @@ def fits(study: Study) -> Steps[list[Fit]]:
             kept[np.isin(columns, screen.columns)] = 0
         mean = means.positives[index] / max(1 - means.unobserved[index], 1e-6)
         floor = min(max(blur, 1e-4), 0.25)
-        intercept = np.clip(mean, 0, 1) if head.range else logit(np.clip(mean, floor, 1 - floor))
+        intercept = np.clip(mean, 0, 1) if head.continuous else logit(np.clip(mean, floor, 1 - floor))
         query = NewtonSums(
             head=index,
             centre=transform.centre[columns] * kept,
@@ -155,14 +155,14 @@ def _fit(study: Study, head: Head, query: NewtonSums) -> Steps[Fit]:
         spreads, axes = np.linalg.eigh(sums.information)
         step = axes @ (axes.T @ sums.score / spreads.clip(min=_blur(sums, total.noise))) * _gain(head, query)
         longest = float(np.abs(step).max())
-        if not head.range:
+        if not head.continuous:
             step /= max(1, longest / _LONGEST_STEP)
         query = query.but(coefficients=(query.coefficients + step).clip(-LARGEST_VALUE, LARGEST_VALUE))
-        if exact and head.range:
+        if exact and head.continuous:
             query = query.but(unit=min(1.0, query.unit * math.sqrt((sums.squares + 1e-6) / sums.rows)))
         elif settled := exact and longest < _SETTLED:
             break
-    if exact and not (head.range or settled):
+    if exact and not (head.continuous or settled):
         return Fit("the fit does not settle, as some feature separates the outcome completely")
     return (yield from _conclude(study, head, query))
 
@@ -185,7 +185,7 @@ def _conclude(study: Study, head: Head, query: NewtonSums) -> Steps[Fit]:
         errors, spread = "clustered", (yield from _spread(query, max(1.0, sums.pairs / _ROOM)))
         freedom = sums.patients - 1
         spread *= sums.patients / freedom * (sums.rows - 1) / (sums.rows - width)
-    elif head.range:
+    elif head.continuous:
         errors, freedom = "classical", sums.rows - width
         spread = sums.information * max(sums.squares, 1e-9) / freedom
     else:
@@ -218,7 +218,7 @@ def _spread(query: NewtonSums, shrink: float) -> Steps[Matrix]:
 
 def _gain(head: Head, query: NewtonSums) -> float:
     """Turns information⁻¹ × score into a change of the coefficients."""
-    return (1 if head.range else 4) * query.unit / query.radius
+    return (1 if head.continuous else 4) * query.unit / query.radius
 
 
 def _blur(sums: Sums, noise: float) -> float:
@@ -240,7 +240,7 @@ def _obstacle(study: Study, head: Head, sums: Sums, noise: float) -> str:
         return f"{_too_few(study)} have the outcome and every feature"
     if not noise and sums.patients <= len(sums.score):
         return "there are no more patients than coefficients"
-    if not noise and not head.range and min(sums.classes) < study.privacy.min_group:
+    if not noise and not head.continuous and min(sums.classes) < study.privacy.min_group:
         return f"{_too_few(study)} {_FEW_EVENTS}"
     spreads, axes = np.linalg.eigh(sums.information)
     if spreads[0] > _blur(sums, noise):
@@ -248,7 +248,7 @@ def _obstacle(study: Study, head: Head, sums: Sums, noise: float) -> str:
     weakest = terms_of(study)[int(np.abs(axes[1:, 0]).argmax())].name
     if noise:
         return f"the privacy noise hides `{weakest}`: it takes more patients, fewer terms or a larger ε"
-    separates = "" if head.range else ", or separates the outcome"
+    separates = "" if head.continuous else ", or separates the outcome"
     return f"the design is singular: `{weakest}` does not vary, or follows from other terms{separates}"
 
 
@@ -271,7 +271,7 @@ def _with_groups(study: Study, head: Head, sums: Sums, fit: Fit, width: int) -> 
             fit.smallest[term.name] = min(counts[0], counts[term.level])
             # With the other coefficients, the intercept and the overall mean would give a hidden one away.
             fit.smallest[INTERCEPT] = min(fit.smallest.get(INTERCEPT, math.inf), counts.min())
-            if head.range and len(counts) == 2 and sums.rows == sums.patients and "hidden" not in found:
+            if head.continuous and len(counts) == 2 and sums.rows == sums.patients and "hidden" not in found:
                 t = found["estimate"] / found["standard_error"]
                 found["cohens_d"] = cohens_d(t, (counts[0], counts[1]), sums.rows - width)
     return fit

@@ -63,7 +63,7 @@ class _AtCoefficients(ClippedSum):
         for coefficient, column in zip(self.coefficients, inputs, strict=True):
             fitted += coefficient * column
         curvature = np.ones_like(fitted)
-        if not study.heads[self.head].range:
+        if not study.heads[self.head].continuous:
             fitted = expit(fitted)
             curvature = 4 * fitted * (1 - fitted)
         inputs /= self.radius

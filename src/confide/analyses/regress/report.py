@@ -1,4 +1,4 @@
-"""The account of a regression: its coefficients and, by site, their forest plots."""
+"""The write-up of a regression: its coefficients and, by site, their forest plots."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 from confide.analyses.regress.settings import Regression
 from confide.analyses.regress.terms import INTERCEPT, terms_of
 from confide.report import words
-from confide.report.blocks import Account, Block, Figure, Figures, Section, Table, Text
+from confide.report.blocks import Block, Figure, Figures, PageSection, PageTable, Paragraph, WriteUp
 from confide.report.charts import ORANGE, Estimate, around, forest
 from confide.report.facts import Facts, Record
 from confide.report.words import listed, plain
@@ -39,7 +39,7 @@ class Regressed(Facts):
     regression: dict[str, HeadFit]
 
 
-def regression_account(study: Study, metrics: Regressed) -> Account:
+def regression_write_up(study: Study, metrics: Regressed) -> WriteUp:
     terms = terms_of(study)
     effect = study.settings(Regression).effect or terms[0].feature
     shown = [term.name for term in terms if term.feature == effect][:_MOST_PLOTS]
@@ -49,7 +49,7 @@ def regression_account(study: Study, metrics: Regressed) -> Account:
         blocks: list[Block] = []
         if "reason" in record:
             findings.append(f"{title}: no estimate, since {plain(record['reason'])}.")
-            blocks.append(Text(findings[-1], "warning"))
+            blocks.append(Paragraph(findings[-1], "warning"))
         else:
             findings += [f"{title}, {name}: {_finding(head, record['terms'][name])}" for name in shown]
             if withheld := record.get("withheld"):
@@ -64,14 +64,14 @@ def regression_account(study: Study, metrics: Regressed) -> Account:
         for site, own in record.get("sites", {}).items():
             if "reason" in own:
                 findings.append(f"{title}: {plain(site)} is left out, since {plain(own['reason'])}.")
-                blocks.append(Text(findings[-1], "warning"))
-        sections.append(Section(title, blocks))
+                blocks.append(Paragraph(findings[-1], "warning"))
+        sections.append(PageSection(title, blocks))
     sites, by_site = words.sites(metrics), study.settings(Regression).by_site
     where = f"at each of {sites}, and the estimates were pooled" if by_site else f"over {sites} together"
     outcomes = words.defined_outcomes(study)
     done = f"Regression of {outcomes} on {listed(study.features)} was fitted {where}."
-    method = Text(" ".join([done, *_methods(study, metrics)]), "paste")
-    return Account(done, findings, tables, "Regression", sections, [method], by_site=by_site)
+    method = Paragraph(" ".join([done, *_methods(study, metrics)]), "paste")
+    return WriteUp(done, findings, tables, "Regression", sections, [method], by_site=by_site)
 
 
 def _methods(study: Study, metrics: Record) -> Iterator[str]:
@@ -110,19 +110,19 @@ def _p(term: Record) -> str:
 def _finding(head: Head, term: Record) -> str:
     if "hidden" in term:
         return f"{words.HIDDEN}."
-    said = f"{'coefficient' if head.range else 'odds ratio'} {_estimate(term, odds=not head.range)}"
+    said = f"{'coefficient' if head.continuous else 'odds ratio'} {_estimate(term, odds=not head.continuous)}"
     said += f", p {_p(term)}" if term["p"] < 0.001 else f", p = {_p(term)}"
     if "cohens_d" in term:
         said += f"; Cohen's d {_estimate(term['cohens_d'])}"
     if "knapp_hartung" in term:
-        cautious = _estimate(term["knapp_hartung"], odds=not head.range)
+        cautious = _estimate(term["knapp_hartung"], odds=not head.continuous)
         said += f". Allowing for there being only {term['sites']:d} sites (Knapp–Hartung): {cautious}"
     return f"{said}."
 
 
-def _table(study: Study, head: Head, record: Record) -> Table:
+def _table(study: Study, head: Head, record: Record) -> PageTable:
     headers = ["Term", "Coefficient (95% interval)", "SE", "p"]
-    headers += ["Odds ratio"] * (not head.range) + ["τ", "I²"] * ("sites" in record)
+    headers += ["Odds ratio"] * (not head.continuous) + ["τ", "I²"] * ("sites" in record)
     rows = []
     for name in (INTERCEPT, *(term.name for term in terms_of(study))):
         term = record["terms"][name]
@@ -130,19 +130,19 @@ def _table(study: Study, head: Head, record: Record) -> Table:
             rows.append([name, words.HIDDEN, *[""] * (len(headers) - 2)])
             continue
         row = [name, _estimate(term), _figure(term["standard_error"], term), _p(term)]
-        row += [] if head.range else ["" if name == INTERCEPT else _estimate(term, odds=True)]
+        row += [] if head.continuous else ["" if name == INTERCEPT else _estimate(term, odds=True)]
         row += [_figure(math.sqrt(term["tau2"]), term), f"{term['i2']:.0%}"] if "sites" in record else []
         rows.append(row)
     firsts = [f"{name}: {feature.levels[0]}" for name, feature in study.features.items() if feature.levels]
     against = f", and a level is compared with {listed(firsts)}" if firsts else ""
     caption = f"{head.title}, in {words.patients(study, record['patients'])}."
-    return Table(f"{caption} A number's coefficient is for one of its units{against}.", headers, rows)
+    return PageTable(f"{caption} A number's coefficient is for one of its units{against}.", headers, rows)
 
 
 def _forest(file: str, head: Head, record: Record, name: str) -> Figure:
     """Of Cohen's d where there is one, and otherwise of the coefficient."""
     standardised = "cohens_d" in record["terms"][name]
-    label = "Cohen's d" if standardised else "Coefficient" if head.range else "Log odds ratio"
+    label = "Cohen's d" if standardised else "Coefficient" if head.continuous else "Log odds ratio"
 
     def row(title: str, fit: Record) -> Estimate:
         if "reason" in fit or "hidden" in fit["terms"][name]:

@@ -10,7 +10,7 @@ from confide.analyses.analysis import Analysis
 from confide.analyses.result import Result
 from confide.analyses.select.code_sums import COUNT_SCALE, CodeSums
 from confide.analyses.select.ranking import MAX_SHORTLIST, Importance, JointFit, Trial
-from confide.analyses.select.report import Selected, selection_account
+from confide.analyses.select.report import Selected, selection_write_up
 from confide.analyses.select.settings import MAX_KEEP, Selection
 from confide.data.codes.settings import CodeSet
 from confide.data.encoding import Encoding
@@ -19,7 +19,7 @@ from confide.extras import lacking
 from confide.federation.steps import Ask, Plan, Steps
 from confide.kernel.schedule import Phase
 from confide.learning.totals import symmetric
-from confide.report.blocks import Account
+from confide.report.blocks import WriteUp
 from confide.study import Study
 from confide.values import Vector
 
@@ -38,7 +38,7 @@ class Select(Analysis[Selected]):
         CodeSet.of(study)
 
     def phases(self, study: Study) -> dict[str, Phase]:
-        if study.heads[0].range:
+        if study.heads[0].continuous:
             raise ConfideError(
                 "outcomes: codes are ranked on the first, which cannot be a score. Give it a `cutoff`."
             )
@@ -83,8 +83,8 @@ class Select(Analysis[Selected]):
         found["selected"] = [{"code": candidates[place], "score": float(scores[place])} for place in best]
         return Result(study, None, {"selection": found})
 
-    def account(self, study: Study, findings: Selected) -> Account:
-        return selection_account(study, findings)
+    def write_up(self, study: Study, findings: Selected) -> WriteUp:
+        return selection_write_up(study, findings)
 
 
 def _ranked(scores: Vector) -> NDArray[np.intp]:

@@ -37,7 +37,7 @@ def _split(part: Part) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     return known & ~held, known & held
 
 
-def _codes_beside(part: Part, among: NDArray[Any], plain: Vector) -> Any:
+def _with_codes(part: Part, among: NDArray[Any], plain: Vector) -> Any:
     return sparse.hstack([codes_of(part)[:, among.astype(np.intp)], sparse.csr_matrix(plain)], format="csr")
 
 
@@ -62,7 +62,7 @@ class Importance(ExactQuery):
         common = (codes[rows].getnnz(axis=0) >= LEAF_ROWS) & (patients >= part.study.privacy.min_group)
         among, gains = np.flatnonzero(common), np.zeros(codes.shape[1])
         labels = part.targets[rows, 0]
-        if booster := boosted(_codes_beside(part, among, part.features)[rows], labels):
+        if booster := boosted(_with_codes(part, among, part.features)[rows], labels):
             gains[among] = np.sqrt(booster.feature_importance("gain")[: len(among)] * len(labels))
             gains *= np.sign(codes[rows].T @ (labels - labels.mean()))
         return np.concatenate([gains, codes.getnnz(axis=0) > 0])
@@ -80,7 +80,7 @@ class Trial(_OnShortlist):
         fitted, held = _split(part)
         events = part.targets[held, 0]
         weight = min(part.share[held] @ events, part.share[held] @ (1 - events))
-        inputs = _codes_beside(part, np.unique(self.among), part.features)
+        inputs = _with_codes(part, np.unique(self.among), part.features)
         booster = boosted(inputs[fitted], part.targets[fitted, 0])
         if not booster or not weight:
             return np.zeros(2)
@@ -104,7 +104,7 @@ class JointFit(_OnShortlist):
     def exact_total(self, part: Part) -> Vector:
         known = ~np.isnan(part.targets[:, 0])
         plain = np.nan_to_num(Encoding(part.study).encode(part.features))
-        inputs = _codes_beside(part, self.among, np.column_stack([plain, np.ones(len(known))]))[known]
+        inputs = _with_codes(part, self.among, np.column_stack([plain, np.ones(len(known))]))[known]
         risk = expit(inputs @ self.coefficients)
         information = inputs.T @ inputs.multiply((risk * (1 - risk))[:, None])
         return np.concatenate([inputs.T @ (part.targets[known, 0] - risk), triangle(information.toarray())])

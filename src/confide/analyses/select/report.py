@@ -1,4 +1,4 @@
-"""The account of a feature selection, and the study that trains on what it chose."""
+"""The write-up of a feature selection, and the study that trains on what it chose."""
 
 from collections.abc import Sequence
 from typing import NotRequired
@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from confide.analyses.select.settings import Selection
 from confide.data.codes.settings import CodeSet
 from confide.report import words
-from confide.report.blocks import Account, Block, Section, Table, Text
+from confide.report.blocks import Block, PageSection, PageTable, Paragraph, WriteUp
 from confide.report.facts import Facts, Record
 from confide.study import Study
 from confide.wording import counted, with_minus
@@ -29,7 +29,7 @@ class Selected(Facts):
     selection: Choice
 
 
-def selection_account(study: Study, metrics: Selected) -> Account:
+def selection_write_up(study: Study, metrics: Selected) -> WriteUp:
     found, candidates, exact = metrics["selection"], CodeSet.of(study).candidates, study.privacy.exact
     codes, scores = ([each[key] for each in found["selected"]] for key in ("code", "score"))
     if not set(codes) <= set(candidates):
@@ -52,24 +52,24 @@ def selection_account(study: Study, metrics: Selected) -> Account:
         (str(rank), str(code), with_minus(f"{score:+.2f}"))
         for rank, (code, score) in enumerate(zip(codes, scores, strict=True), 1)
     ]
-    chosen = Table(
+    chosen = PageTable(
         "The codes, best first. A plus marks one that goes with the outcome.",
         ("Rank", "Code", "Score" if exact else "z"),
         rows,
         2,
     )
     steps = [(f"{step['codes']:,d}", f"{step['auc']:.3f}") for step in found.get("search", ())]
-    search = [Table("The search, on held-out patients.", ("Codes", "Mean AUC"), steps)] * bool(steps)
+    search = [PageTable("The search, on held-out patients.", ("Codes", "Mean AUC"), steps)] * bool(steps)
     if found.get("search") == []:
         findings.append("Too few patients had the outcome to search for the number of codes.")
     blocks: list[Block] = [*search, chosen]
-    return Account(
+    return WriteUp(
         done,
         findings,
         search,
         "Feature selection",
-        [Section("Selected codes", blocks)],
-        [Text(f"{done} {_method(study)}", "paste")],
+        [PageSection("Selected codes", blocks)],
+        [Paragraph(f"{done} {_method(study)}", "paste")],
         files={NEXT_STUDY: _next_study(study, codes)},
     )
 

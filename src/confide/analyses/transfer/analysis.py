@@ -23,8 +23,8 @@ from confide.learning.networks.building import build, flat_weights, for_each_wei
 from confide.learning.predictor import Predictor
 from confide.learning.preprocessing.moments import Moments
 from confide.learning.preprocessing.preparation import Prepared
-from confide.learning.report.account import Trained, trained_account
-from confide.report.blocks import Account, Text
+from confide.learning.report.write_up import Trained, trained_write_up
+from confide.report.blocks import Paragraph, WriteUp
 from confide.report.facts import Record
 from confide.report.words import listed, plain
 from confide.study import Study
@@ -98,15 +98,15 @@ class Transfer(Analysis[Transferred]):
         taken = {"layers": inherited.layers, "features": inherited.features}
         return replace(result, metrics=result.metrics | {"transferred_from": origin(plan.saved) | taken})
 
-    def account(self, study: Study, findings: Transferred) -> Account:
+    def write_up(self, study: Study, findings: Transferred) -> WriteUp:
         source = findings["transferred_from"]
-        began = Text(
+        began = Paragraph(
             f"Training began at the model of the study “{plain(source['study'])}” (fingerprint "
             f"{plain(source['fingerprint'])[:16]}), keeping {listed(source['layers'])}. The two share "
             f"{counted(len(source['features']), 'feature')}. If that model learned from these patients, "
             "the test figures flatter this one."
         )
-        return trained_account(study, findings, origin=[began])
+        return trained_write_up(study, findings, origin=[began])
 
 
 def _start(inherited: Inheritance, plan: Plan, prepared: Prepared) -> Start:

@@ -23,7 +23,7 @@ from confide.kernel.patients.records import Records
 from confide.kernel.schedule import Phase, Schedule
 from confide.kernel.sealing.identity import Identity, Roster
 from confide.kernel.vault import Vault
-from confide.report.blocks import Account
+from confide.report.blocks import WriteUp
 from confide.study import Study
 
 
@@ -56,8 +56,8 @@ class VerticalTraining(Analysis[Linked]):
             f"`{plan.study.name}` is vertical, so it asks for no sums. Simulate it, or run it."
         )
 
-    def account(self, study: Study, findings: Linked) -> Account:
-        return report.account(study, findings)
+    def write_up(self, study: Study, findings: Linked) -> WriteUp:
+        return report.write_up(study, findings)
 
     def for_steward(self, study: Study) -> list[str]:
         return report.guarantee(study)

@@ -9,7 +9,7 @@ from confide.learning.report import summary
 from confide.learning.report.comparisons import yardsticks
 from confide.learning.report.performance import outcome_sections
 from confide.report import words
-from confide.report.blocks import Account, Section, Table, Text
+from confide.report.blocks import PageSection, PageTable, Paragraph, WriteUp
 from confide.report.facts import Facts, Record
 from confide.report.words import listed, plain
 from confide.study import Study
@@ -58,15 +58,15 @@ class Linked(Facts):
     outcomes: NotRequired[dict[str, Record]]
 
 
-def account(study: Study, metrics: Linked) -> Account:
+def write_up(study: Study, metrics: Linked) -> WriteUp:
     parties, people, (name,) = study.settings(Vertical), metrics["people"], study.outcomes
     holder, model = plain(parties.outcome_site), plain(metrics["model"])
     rows = [
         (site, "; ".join(features) or "none", f"{people['entered'][site]:,d}")
         for site, features in parties.sites.items()
     ]
-    table = Table("What each site brought.", ("Site", "Features", "People entered"), rows, words=2)
-    sections = [Section("Matching", [table])]
+    table = PageTable("What each site brought.", ("Site", "Features", "People entered"), rows, words=2)
+    sections = [PageSection("Matching", [table])]
     done = f"{listed(parties.sites)} found {people['matched']:,d} people in common."
     findings = [] if people["matched"] else ["Nobody matched. Check that the sites use the same identifiers."]
     if parties.model:
@@ -86,8 +86,8 @@ def account(study: Study, metrics: Linked) -> Account:
     if "comparison" in metrics:
         sections.append(yardsticks(study, metrics["comparison"]))
     kind = f"Vertical {'prediction' if parties.model else 'training'}, with ε for outcomes only"
-    return Account(
-        done, findings, [table], kind, sections, [Text(_METHODS, "paste")], privacy=guarantee(study)
+    return WriteUp(
+        done, findings, [table], kind, sections, [Paragraph(_METHODS, "paste")], privacy=guarantee(study)
     )
 
 

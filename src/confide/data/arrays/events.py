@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from confide.data.arrays.reading import Reading
+from confide.data.arrays.reading import FeatureSource
 from confide.data.arrays.settings import ACCELEROMETER, GYROSCOPE
 from confide.data.tables.cells import Floats, NumberStyle, numbers, readable
 from confide.data.tables.mapping import Mapping, Rule
 from confide.data.tables.problems import Problems
-from confide.data.tables.table import Column, Request, Table
+from confide.data.tables.table import Column, Table, WantedColumns
 from confide.data.times import instants_of
 from confide.study.codes import fold
 
@@ -52,13 +52,13 @@ class Events:
 
 
 @dataclass(frozen=True)
-class Layout:
+class LogColumns:
     """The columns of one sort of log. It has `time` and all of `needed`, and may have `others`.
 
     A file that has all of `instead` will do too: phones often write each sensor to its own.
     """
 
-    reading: Reading
+    reading: FeatureSource
     needed: tuple[str, ...]
     others: tuple[str, ...] = ()
     instead: tuple[str, ...] = ()
@@ -86,7 +86,7 @@ class Layout:
         rules = {name: self.own_rule(name) for name in ("time", *self.needed, *self.others)}
         return Mapping.of(rules, _SPELLINGS)
 
-    def request(self, session: str) -> Request:
+    def request(self, session: str) -> WantedColumns:
         file, names = self.reading.mapping.file, self._mapping.site_names(list(self._mapping.rules))
         key = frozenset([fold(session)])
         return file.request(names | key, patient=key)

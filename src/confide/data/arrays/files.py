@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from confide.data.arrays.reading import Reading
+from confide.data.arrays.reading import FeatureSource
 from confide.data.tables.problems import Problems, place_of
 from confide.data.tables.table import Column
 from confide.errors import ConfideError
@@ -22,7 +22,7 @@ Locate = Callable[[str, str], Path]
 
 
 def read_files(
-    reading: Reading,
+    reading: FeatureSource,
     column: Column,
     shape: tuple[int, ...],
     read: Callable[[Path], NDArray[Any]],
@@ -56,7 +56,7 @@ def read_files(
         return np.memmap(store, np.float32, "r", shape=(len(files), *shape))
 
 
-def files_of(reading: Reading, column: Column, locate: Locate, problems: Problems) -> list[Path | None]:
+def files_of(reading: FeatureSource, column: Column, locate: Locate, problems: Problems) -> list[Path | None]:
     files: list[Path | None] = [None] * len(column.values)
     for index, (cell, row) in enumerate(zip(column.values, column.rows, strict=True)):
         if cell is None or not str(cell).strip():
@@ -80,7 +80,7 @@ def check_size(file: Path, largest: int) -> None:
         )
 
 
-def _check_room(reading: Reading, size: int) -> None:
+def _check_room(reading: FeatureSource, size: int) -> None:
     folder = tempfile.gettempdir()
     if size > shutil.disk_usage(folder).free:
         raise ConfideError(

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from confide.data.arrays import keyboard
-from confide.data.arrays.events import Events, Layout
+from confide.data.arrays.events import Events, LogColumns
 from confide.data.arrays.logs import Logs
 from confide.data.arrays.motion import Sensors
-from confide.data.arrays.reading import Reading
+from confide.data.arrays.reading import FeatureSource
 from confide.data.arrays.settings import ACCELEROMETER, SPECIAL_KEYS, Keys
 from confide.data.tables.cells import Floats
 from confide.data.tables.problems import shown
@@ -27,10 +27,10 @@ _USUAL_GAPS = (10, 30_000)
 _ACCELEROMETER_INTERVAL = 60
 
 
-def read_keys(feature: Keys, reading: Reading) -> dict[str, NDArray[np.float32]]:
+def read_keys(feature: Keys, reading: FeatureSource) -> dict[str, NDArray[np.float32]]:
     views = {name: reading.blank(shape) for name, shape in feature.shapes(reading.name).items()}
     letters, special, *moving = views.values()
-    layout, gaps, short = Layout(reading, ("key",), ("event", "duration", "dx", "dy")), [], 0
+    layout, gaps, short = LogColumns(reading, ("key",), ("event", "duration", "dx", "dy")), [], 0
     for rows, events in Logs(reading, reading.column(feature.column or (reading.name,)), layout):
         with reading.checker.problems.collecting():
             presses = _presses(events, layout)
@@ -58,7 +58,7 @@ def read_keys(feature: Keys, reading: Reading) -> dict[str, NDArray[np.float32]]
     if moving and not reading.checker.columns(feature.accelerometer, None):
         reading.note(f"no column {shown(feature.accelerometer[0])}, so there is no accelerometer view")
     elif moving:
-        sensors = Sensors(Layout(reading, ACCELEROMETER), ACCELEROMETER, _ACCELEROMETER_INTERVAL)
+        sensors = Sensors(LogColumns(reading, ACCELEROMETER), ACCELEROMETER, _ACCELEROMETER_INTERVAL)
         for rows, events in Logs(
             reading, reading.column(feature.accelerometer), sensors.layout, optional=True
         ):
@@ -67,7 +67,7 @@ def read_keys(feature: Keys, reading: Reading) -> dict[str, NDArray[np.float32]]
     return views
 
 
-def _presses(events: Events, layout: Layout) -> Events:
+def _presses(events: Events, layout: LogColumns) -> Events:
     """Each press, with the time until its release. A key that repeats while it is held is one press."""
     times, durations = events["time"], events["duration"].copy()
     kept = np.zeros(len(times), bool)

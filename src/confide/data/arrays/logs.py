@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from confide.data.arrays.events import Events, Layout
+from confide.data.arrays.events import Events, LogColumns
 from confide.data.arrays.nested import read_events
-from confide.data.arrays.reading import EVERYONE, Reading
+from confide.data.arrays.reading import EVERYONE, FeatureSource
 from confide.data.tables.files import READERS, ending, read_file
 from confide.data.tables.identifiers import identifiers
 from confide.data.tables.problems import Problems, shown
@@ -33,9 +33,9 @@ Rows = NDArray[np.intp]
 class Logs:
     """The logs that the cells of `column` lead to. `optional` ones may be absent."""
 
-    reading: Reading
+    reading: FeatureSource
     column: Column
-    layout: Layout
+    layout: LogColumns
     optional: bool = False
 
     def __iter__(self) -> Iterator[tuple[Rows, Events]]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from confide.data.arrays.events import Events, Layout
+from confide.data.arrays.events import Events, LogColumns
 from confide.data.arrays.logs import Logs
-from confide.data.arrays.reading import Reading
+from confide.data.arrays.reading import FeatureSource
 from confide.data.arrays.settings import ACCELEROMETER, GYROSCOPE, Motion
 from confide.data.tables.cells import Floats
 from confide.errors import ConfideError
@@ -24,10 +24,12 @@ _USUAL_INTERVALS = (0.25, 2500)
 _FASTEST_TURN = 35
 
 
-def read_motion(feature: Motion, reading: Reading) -> dict[str, NDArray[np.float32]]:
+def read_motion(feature: Motion, reading: FeatureSource) -> dict[str, NDArray[np.float32]]:
     windows = reading.blank((feature.steps, len(feature.channels)))
     turning = feature.channels[3:]
-    sensors = Sensors(Layout(reading, ACCELEROMETER, turning, turning), feature.channels, 1000 / feature.rate)
+    sensors = Sensors(
+        LogColumns(reading, ACCELEROMETER, turning, turning), feature.channels, 1000 / feature.rate
+    )
     starts = (
         sensors.layout.times(reading.column(feature.start), reading.checker.problems)
         if feature.start
@@ -57,7 +59,7 @@ def read_motion(feature: Motion, reading: Reading) -> dict[str, NDArray[np.float
 class Sensors:
     """Cuts windows with a step every `interval` ms, and records typical readings for `check_units`."""
 
-    layout: Layout
+    layout: LogColumns
     channels: tuple[str, ...]
     interval: float
     _typical: dict[str, list[float]] = field(default_factory=dict)

@@ -12,7 +12,7 @@ import polars as pl
 from confide.data.tables import limits
 from confide.data.tables.files import file_bytes
 from confide.data.tables.problems import shown
-from confide.data.tables.table import Column, Request, Table, row_numbers
+from confide.data.tables.table import Column, Table, WantedColumns, row_numbers
 from confide.errors import ConfideError
 from confide.kernel.patients.identifiers import canonical_form
 from confide.study.codes import fold
@@ -23,7 +23,7 @@ MAX_BYTES = 500_000_000
 
 def read_events(
     path: Path,
-    request: Request,
+    request: WantedColumns,
     is_event: Callable[[Collection[str]], bool],
     column: str,
     sessions: Collection[str],

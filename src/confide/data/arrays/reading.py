@@ -22,7 +22,7 @@ EVERYONE = object()
 
 
 @dataclass(frozen=True)
-class Reading:
+class FeatureSource:
     """`checker` has the site's table, with the feature's columns as text, and takes problems and notes.
 
     `people` has each row's canonical identifier. All features of a study share one record of the files' `owners`.
@@ -95,6 +95,6 @@ def read_arrays(
     owners = {Path(column.origin).resolve(): EVERYONE for column in checker.table.columns}
     for name, feature in study.array_features.items():
         with checker.problems.collecting():
-            read = feature.read(Reading(name, checker, folder, mapping, people, owners))
+            read = feature.read(FeatureSource(name, checker, folder, mapping, people, owners))
             arrays |= {array: Stack.of(read[array]) for array in feature.shapes(name) or [name]}
     return arrays

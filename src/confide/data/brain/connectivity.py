@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from confide.data.arrays.files import read_files
-from confide.data.arrays.reading import Reading
+from confide.data.arrays.reading import FeatureSource
 from confide.data.brain.scans import scan_finder
 from confide.data.brain.series import EXTENSIONS, LARGEST_FILE, time_series
 from confide.data.brain.settings import Connectivity
@@ -18,7 +18,7 @@ from confide.wording import counted
 FEWEST_TIME_POINTS = 10
 
 
-def read_connectivity(feature: Connectivity, reading: Reading) -> dict[str, NDArray[np.float32]]:
+def read_connectivity(feature: Connectivity, reading: FeatureSource) -> dict[str, NDArray[np.float32]]:
     """Each pair above the diagonal, row by row, over the root of their number: so the norm is at most 1."""
     pairs, partial = np.triu_indices(feature.regions, 1), []
     orders: dict[frozenset[str], tuple[list[str], Path]] = {}

@@ -11,13 +11,13 @@ from pathlib import Path
 import polars as pl
 
 from confide.data.arrays.files import Locate
-from confide.data.arrays.reading import Reading
+from confide.data.arrays.reading import FeatureSource
 from confide.data.tables.problems import shown
 from confide.errors import ConfideError
 from confide.kernel.patients.identifiers import canonical_form
 
 
-def scan_finder(reading: Reading, suffix: str, extensions: tuple[str, ...]) -> Locate:
+def scan_finder(reading: FeatureSource, suffix: str, extensions: tuple[str, ...]) -> Locate:
     """A cell names a file, or a folder with one such file at any depth. `01` and `1` stand for `sub-01`."""
     root = reading.folder.resolve()
     endings = tuple(f"{suffix}{extension}".lower() for extension in extensions)

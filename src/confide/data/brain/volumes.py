@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from confide.data.arrays.files import read_files
-from confide.data.arrays.reading import Reading
+from confide.data.arrays.reading import FeatureSource
 from confide.data.brain.scans import opened, scan_finder
 from confide.data.brain.settings import Volume
 from confide.errors import ConfideError
@@ -25,7 +25,7 @@ _USUAL_EXTENT = (20, 1000)
 _BRIGHTEST = 5
 
 
-def read_volumes(feature: Volume, reading: Reading) -> dict[str, Voxels]:
+def read_volumes(feature: Volume, reading: FeatureSource) -> dict[str, Voxels]:
     nibabel = needed("nibabel", "brain", f"features.{reading.name}: reading NIfTI")
     volumes = read_files(
         reading,

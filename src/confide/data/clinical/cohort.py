@@ -10,7 +10,7 @@ import polars as pl
 from confide.data.clinical.databases import open_duckdb, open_postgres
 from confide.data.clinical.fhir import NDJSON, fhir_identifiers, read_fhir
 from confide.data.clinical.files import File, export_files
-from confide.data.clinical.history import ConceptSet, History, concept_sets
+from confide.data.clinical.history import ClinicalHistory, ConceptSet, concept_sets
 from confide.data.clinical.omop import omop_identifiers, read_omop
 from confide.data.clinical.patient_rows import patient_rows
 from confide.data.clinical.settings import Cohort
@@ -55,7 +55,9 @@ def load_cohort(
     )
 
 
-def cohort_table(study: Study, source: object, *, outcomes: bool = True) -> tuple[pl.DataFrame, History]:
+def cohort_table(
+    study: Study, source: object, *, outcomes: bool = True
+) -> tuple[pl.DataFrame, ClinicalHistory]:
     """The patient column and one column for each feature and outcome; and the history that they come from."""
     cohort = Cohort.of(study)
     assert cohort
@@ -68,7 +70,7 @@ def _is_export(file: File) -> bool:
     return file.plain.suffix in NDJSON or table_of(file) is not None
 
 
-def _history(source: str, sets: dict[str, ConceptSet]) -> History:
+def _history(source: str, sets: dict[str, ConceptSet]) -> ClinicalHistory:
     with _opened(source) as (tables, resources):
         return read_fhir(resources, tables, sets) if resources else read_omop(tables, sets)
 

@@ -29,7 +29,7 @@ def _quoted(*names: str) -> str:
     return ".".join('"' + name.replace('"', '""') + '"' for name in names)
 
 
-class Database(Store):
+class SqlStore(Store):
     def __init__(self, origin: str, query: Query, member_of: str) -> None:
         self.origin, self._query, self._member_of = origin, query, member_of
         self._names: dict[str, str] = {}
@@ -121,7 +121,7 @@ def _first_line(error: Exception) -> str:
 
 
 @contextmanager
-def open_duckdb(path: Path) -> Iterator[Database]:
+def open_duckdb(path: Path) -> Iterator[SqlStore]:
     duckdb = _driver("duckdb", str(path))
     # A view in the file could otherwise read other files, reach a server or fetch an extension.
     closed = ("autoinstall_known_extensions", "autoload_known_extensions", "enable_external_access")
@@ -133,7 +133,7 @@ def open_duckdb(path: Path) -> Iterator[Database]:
             def query(statement: str, values: Sequence[Any], columns: Sequence[str]) -> pl.DataFrame:
                 return _fetched(connection.execute(statement, values), columns)
 
-            yield Database(str(path), query, " IN (SELECT unnest(${number}::{kind}[]))")
+            yield SqlStore(str(path), query, " IN (SELECT unnest(${number}::{kind}[]))")
     except duckdb.Error as error:
         raise ConfideError(
             f"{path}: {_first_line(error)}. Give a DuckDB file that holds its tables itself, and that no "
@@ -142,7 +142,7 @@ def open_duckdb(path: Path) -> Iterator[Database]:
 
 
 @contextmanager
-def open_postgres(url: str) -> Iterator[Database]:
+def open_postgres(url: str) -> Iterator[SqlStore]:
     """The URL may hold a password, so no message repeats it, or a part that was split off wrongly."""
     origin = POSTGRES
     psycopg = _driver("psycopg", origin)
@@ -170,7 +170,7 @@ def open_postgres(url: str) -> Iterator[Database]:
                 with psycopg.RawServerCursor(connection, "confide") as cursor:
                     return _fetched(cursor.execute(statement, values), columns)
 
-            yield Database(origin, query, " = ANY(${number}::{kind}[])")
+            yield SqlStore(origin, query, " = ANY(${number}::{kind}[])")
     except psycopg.Error as error:
         raise ConfideError(
             f"{origin}: {_first_line(error)}. Check the URL, and that its user may read the CDM's tables."

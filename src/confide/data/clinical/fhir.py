@@ -12,7 +12,14 @@ from pydantic_core import from_json
 from confide.data.clinical import resources
 from confide.data.clinical.duplicates import Merged, merge, record_numbers
 from confide.data.clinical.files import File
-from confide.data.clinical.history import ENTRY, UNDATED, ConceptSet, History, check_size, unanswerable
+from confide.data.clinical.history import (
+    ENTRY,
+    UNDATED,
+    ClinicalHistory,
+    ConceptSet,
+    check_size,
+    unanswerable,
+)
 from confide.data.clinical.resources import Json
 from confide.data.clinical.store import Store
 from confide.data.clinical.vocabulary import codes_of, resolve, spelling
@@ -52,7 +59,7 @@ _ROW = pl.Schema(
 )
 
 
-def read_fhir(files: Sequence[File], vocabulary: Store, sets: dict[str, ConceptSet]) -> History:
+def read_fhir(files: Sequence[File], vocabulary: Store, sets: dict[str, ConceptSet]) -> ClinicalHistory:
     origin = vocabulary.origin
     asked, causes, notes = _concepts(files, vocabulary, sets)
     absent = unanswerable(origin, causes, sets)
@@ -78,7 +85,7 @@ def read_fhir(files: Sequence[File], vocabulary: Store, sets: dict[str, ConceptS
         "place", "patient", "earliest", "latest", "value", "unit"
     )
     identified_by = "Patient.id, Patient.identifier and Patient.link"
-    return History(
+    return ClinicalHistory(
         merged.people, periods, events, merged.aliases, identified_by, absent, notes + merged.notes
     )
 

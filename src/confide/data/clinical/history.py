@@ -23,7 +23,7 @@ class ConceptSet:
 
 
 @dataclass(frozen=True)
-class History:
+class ClinicalHistory:
     """The records of a site that a study asks for.
 
     Each `patient` is the canonical form of an id.

@@ -6,7 +6,14 @@ from typing import NamedTuple
 import polars as pl
 
 from confide.data.clinical.duplicates import Merged, merge, record_numbers
-from confide.data.clinical.history import ENTRY, UNDATED, ConceptSet, History, check_size, unanswerable
+from confide.data.clinical.history import (
+    ENTRY,
+    UNDATED,
+    ClinicalHistory,
+    ConceptSet,
+    check_size,
+    unanswerable,
+)
 from confide.data.clinical.store import VOCABULARY_TABLES, Condition, Store, canonical
 from confide.data.clinical.vocabulary import codes_of, resolve
 
@@ -41,7 +48,7 @@ _SEXES = {"8532": "female", "8507": "male"}
 _BOUNDS = ["4171756", "4171754", "4171755", "4172704"]
 
 
-def read_omop(store: Store, sets: dict[str, ConceptSet]) -> History:
+def read_omop(store: Store, sets: dict[str, ConceptSet]) -> ClinicalHistory:
     tables = {domain: table for domain, table in DOMAINS.items() if store.columns(table.name) is not None}
     for required in ("person", "observation_period"):
         store.require(required)
@@ -65,7 +72,7 @@ def read_omop(store: Store, sets: dict[str, ConceptSet]) -> History:
     others = [_events(store, domain, asked.filter(~entry), [patients]) for domain in tables]
     events = pl.concat([entries, *others])
     check_size(len(events), store.origin)
-    return History(
+    return ClinicalHistory(
         merged.people,
         merged.renamed(_periods(store, patients)),
         merged.renamed(_with_units(store, events)),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from confide.data.clinical.history import ENTRY, EXCLUDE, History
+from confide.data.clinical.history import ENTRY, EXCLUDE, ClinicalHistory
 from confide.data.clinical.settings import MAX_DAYS, PATIENT, ClinicalFeature, ClinicalOutcome, Cohort, Window
 from confide.data.clinical.units import in_unit
 from confide.data.codes.settings import CodeSet
@@ -25,7 +25,7 @@ _TAKE = {
 
 
 def patient_rows(
-    study: Study, cohort: Cohort, history: History, origin: str, *, outcomes: bool
+    study: Study, cohort: Cohort, history: ClinicalHistory, origin: str, *, outcomes: bool
 ) -> tuple[pl.DataFrame, list[str]]:
     """The patient, each feature and each outcome, with notes on who was left out."""
     parts = history.events.partition_by("place", as_dict=True)
@@ -59,7 +59,12 @@ def patient_rows(
 
 
 def _members(
-    cohort: Cohort, history: History, entries: pl.DataFrame, exclusions: pl.DataFrame, *, followed: bool
+    cohort: Cohort,
+    history: ClinicalHistory,
+    entries: pl.DataFrame,
+    exclusions: pl.DataFrame,
+    *,
+    followed: bool,
 ) -> tuple[pl.DataFrame, str]:
     """Who is in the cohort, with index date, age, sex and days of follow-up; and the flow, in words."""
     rows = (

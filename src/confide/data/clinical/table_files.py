@@ -22,7 +22,7 @@ from confide.data.tables.cells import NumberStyle, numbers
 from confide.data.tables.delimited import read_delimited
 from confide.data.tables.frames import read_frame
 from confide.data.tables.problems import Problems
-from confide.data.tables.table import Request, Table
+from confide.data.tables.table import Table, WantedColumns
 from confide.errors import ConfideError
 from confide.study.codes import fold
 
@@ -92,7 +92,7 @@ class TableFiles(Store):
 
     def _pieces(self, table: str, columns: Sequence[str]) -> Iterator[Table]:
         names = frozenset(columns) | {name.replace("_", " ") for name in columns}
-        request = Request(names, patient=frozenset(["person_id", "person id"]))
+        request = WantedColumns(names, patient=frozenset(["person_id", "person id"]))
         for file in self._files[table]:
             if file.plain.suffix in _PARQUET:
                 yield from _parquet(file, request)
@@ -140,7 +140,7 @@ def _ids(cells: pl.Series) -> pl.Series:
     return cells.to_frame().select(cleaned(cells.name)).to_series()
 
 
-def _delimited(file: File, request: Request, *, vocabulary: bool) -> Iterator[Table]:
+def _delimited(file: File, request: WantedColumns, *, vocabulary: bool) -> Iterator[Table]:
     header, unfinished = b"", b""
     for number, block in enumerate(file.blocks(BLOCK_BYTES), 1):
         # Athena's files are separated by tabs, and a quotation mark in a name quotes nothing.
@@ -168,7 +168,7 @@ def _whole_rows(block: bytes) -> tuple[bytes, bytes]:
     return block[:end], block[end:]
 
 
-def _parquet(file: File, request: Request) -> Iterator[Table]:
+def _parquet(file: File, request: WantedColumns) -> Iterator[Table]:
     import pyarrow.parquet
 
     with file.open() as stream:

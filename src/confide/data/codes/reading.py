@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from confide.data.arrays.reading import Reading
+from confide.data.arrays.reading import FeatureSource
 from confide.data.codes.settings import CodeSet
 from confide.data.tables.code_lists import spellings
 from confide.data.tables.problems import place_of, shown
@@ -15,7 +15,7 @@ from confide.errors import ConfideError
 MAX_BYTES = 16_000_000_000
 
 
-def read_codes(feature: CodeSet, reading: Reading) -> dict[str, NDArray[Any]]:
+def read_codes(feature: CodeSet, reading: FeatureSource) -> dict[str, NDArray[Any]]:
     name, checker = reading.name, reading.checker
     columns = checker.columns(feature.columns(name), f"holds the codes of `{name}`")
     shape = len(checker.table), *feature.shapes(name)[name]

@@ -19,7 +19,7 @@ from confide.data.tables.folders import join
 from confide.data.tables.identifiers import people_in
 from confide.data.tables.problems import Problems, nearest_column, shown
 from confide.data.tables.reading import read_tables
-from confide.data.tables.table import Request, Table, row_numbers
+from confide.data.tables.table import Table, WantedColumns, row_numbers
 from confide.errors import ConfideError
 from confide.study import parse_study
 from confide.study.codes import fold
@@ -66,7 +66,7 @@ def _profiles(table: Table, people: pl.Series) -> list[Profile]:
 
 def _read(source: Any, outcome: str, patient: str | None) -> tuple[Table, str | None]:
     origin = origin_of(source)
-    request = Request(patient=frozenset([fold(patient or "")]), outcomes=frozenset([fold(outcome)]))
+    request = WantedColumns(patient=frozenset([fold(patient or "")]), outcomes=frozenset([fold(outcome)]))
     tables, _ = read_tables(source, request, origin)
     main = next((table for table in tables if table.named(outcome)), max(tables, key=len))
     if not len(main):

@@ -16,7 +16,7 @@ from confide.data.tables.files import read_file
 from confide.data.tables.folders import table_files
 from confide.data.tables.identifiers import first_spellings
 from confide.data.tables.problems import Problems, shown
-from confide.data.tables.table import Request
+from confide.data.tables.table import WantedColumns
 from confide.errors import ConfideError
 from confide.study.codes import fold
 
@@ -74,7 +74,9 @@ def _entries(source: Path, patient: str, zone: str | None) -> tuple[dict[_Kind, 
             notes.append(f"{shown(path.name)}: not read, since its name gives no kind of log")
         else:
             with problems.collecting():
-                for table in read_file(path, Request(Log.names(patient), patient=frozenset([fold(patient)]))):
+                for table in read_file(
+                    path, WantedColumns(Log.names(patient), patient=frozenset([fold(patient)]))
+                ):
                     pieces[kinds[0]].append(kinds[0].read(Log(table, patient, zone)))
     problems.raise_any()
     if not any(pieces.values()):

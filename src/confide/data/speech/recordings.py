@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from confide.data.arrays.files import read_files
-from confide.data.arrays.reading import Reading
+from confide.data.arrays.reading import FeatureSource
 from confide.data.pretrained.frozen import encodings
 from confide.data.speech.settings import Encoded, Recording
 from confide.extras import needed
@@ -19,7 +19,7 @@ MAX_BYTES = 8 * 2**30
 _RECIPE = 1
 
 
-def read_recordings(feature: Recording, reading: Reading) -> dict[str, NDArray[np.float32]]:
+def read_recordings(feature: Recording, reading: FeatureSource) -> dict[str, NDArray[np.float32]]:
     needed("soundfile", "speech", f"The feature `{reading.name}`")
     from confide.data.speech.audio import read_audio
     from confide.data.speech.listening import listener_of

@@ -15,7 +15,7 @@ from confide.data.tables.headers import check_last_row
 from confide.data.tables.layout import NARROWEST_WITH_NOTES, Layout, find_layout
 from confide.data.tables.problems import shown
 from confide.data.tables.quotes import check_quotes
-from confide.data.tables.table import Column, Request, Table, filled_rows, row_numbers
+from confide.data.tables.table import Column, Table, WantedColumns, filled_rows, row_numbers
 from confide.errors import ConfideError
 from confide.study.codes import fold
 
@@ -26,7 +26,7 @@ _QUOTED = re.compile(rb'"[^"]*"')
 _ENDS_IN_RETURN = re.compile(rb"[^\r\n]*+\r++(?!\n)")
 
 
-def read_delimited(data: bytes, origin: str, request: Request) -> list[Table]:
+def read_delimited(data: bytes, origin: str, request: WantedColumns) -> list[Table]:
     data = as_utf8(data, origin, request.encoding)
     start = data[:_SAMPLE_BYTES]
     if b"\0" in start:
@@ -101,7 +101,7 @@ def _check_lone_values(data: bytes, origin: str, layout: Layout) -> None:
         )
 
 
-def _read(data: bytes, origin: str, layout: Layout, places: list[int], request: Request) -> Table:
+def _read(data: bytes, origin: str, layout: Layout, places: list[int], request: WantedColumns) -> Table:
     width = len(layout.header)
     frame = _parse(data, origin, layout, places, request)
     limits.check_shape(origin, len(frame), len(places))
@@ -122,7 +122,9 @@ def _read(data: bytes, origin: str, layout: Layout, places: list[int], request: 
     return table if used.all() else table.take(used.arg_true())
 
 
-def _parse(data: bytes, origin: str, layout: Layout, places: list[int], request: Request) -> pl.DataFrame:
+def _parse(
+    data: bytes, origin: str, layout: Layout, places: list[int], request: WantedColumns
+) -> pl.DataFrame:
     """Parse numbers while reading, which is several times as fast as casting. If that fails, read all as text."""
     types = {place: kind for place in places if (kind := _number_type(layout, place, request))}
     # Polars notices a row that is too long only when it reads every column.
@@ -140,7 +142,7 @@ def _parse(data: bytes, origin: str, layout: Layout, places: list[int], request:
     return frame
 
 
-def _number_type(layout: Layout, place: int, request: Request) -> pl.DataType | None:
+def _number_type(layout: Layout, place: int, request: WantedColumns) -> pl.DataType | None:
     if (
         layout.usual_mark != "."
         or request.decimal == ","

@@ -11,7 +11,7 @@ import polars as pl
 from confide.data.tables import limits
 from confide.data.tables.cells import EITHER_WAY
 from confide.data.tables.headers import SEARCHED_ROWS, check_last_row, find_header, likely_header
-from confide.data.tables.table import Column, Request, Table, filled_rows, row_numbers
+from confide.data.tables.table import Column, Table, WantedColumns, filled_rows, row_numbers
 from confide.errors import ConfideError, nearest
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _LAST_CELL = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
 
 
-def read_workbook(data: bytes, origin: str, request: Request) -> list[Table]:
+def read_workbook(data: bytes, origin: str, request: WantedColumns) -> list[Table]:
     import fastexcel
 
     try:
@@ -61,7 +61,7 @@ def _check_unpacked(data: bytes, origin: str) -> None:
                     )
 
 
-def _table(book: "ExcelReader", name: str, origin: str, request: Request) -> list[Table]:
+def _table(book: "ExcelReader", name: str, origin: str, request: WantedColumns) -> list[Table]:
     sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
     cells = sheet.to_polars() if sheet.height else pl.DataFrame()
     if cells.is_empty() or not len(used := filled_rows(cells.get_columns()).arg_true()):

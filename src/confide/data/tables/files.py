@@ -11,10 +11,10 @@ from confide.data.tables.delimited import read_delimited
 from confide.data.tables.excel import read_workbook
 from confide.data.tables.frames import read_parquet
 from confide.data.tables.statistical import read_statistical
-from confide.data.tables.table import Request, Table
+from confide.data.tables.table import Table, WantedColumns
 from confide.errors import ConfideError
 
-READERS: dict[str, Callable[[bytes, str, Request], list[Table]]] = {
+READERS: dict[str, Callable[[bytes, str, WantedColumns], list[Table]]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".psv", ".dat"), read_delimited),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_workbook),
     **dict.fromkeys((".parquet", ".pq"), read_parquet),
@@ -31,7 +31,7 @@ def ending(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_file(path: Path, request: Request) -> list[Table]:
+def read_file(path: Path, request: WantedColumns) -> list[Table]:
     """The file's tables: one, unless it is a workbook."""
     reader = READERS.get(ending(path) or ".csv")
     if reader is None and path.exists():

@@ -11,7 +11,7 @@ from confide.data.tables import limits
 from confide.data.tables.files import READERS, ending, read_file
 from confide.data.tables.identifiers import identifiers
 from confide.data.tables.problems import Problems, shown
-from confide.data.tables.table import Column, Request, Table
+from confide.data.tables.table import Column, Table, WantedColumns
 from confide.errors import ConfideError
 from confide.files import is_hidden
 from confide.kernel.patients.identifiers import canonical_form
@@ -44,7 +44,7 @@ def table_files(folder: Path) -> tuple[list[Path], list[str]]:
     return files, [f"not read as tables: {', '.join(others[:10])}{more}"] if others else []
 
 
-def read_folder(folder: Path, request: Request) -> tuple[list[Table], list[str]]:
+def read_folder(folder: Path, request: WantedColumns) -> tuple[list[Table], list[str]]:
     files, notes = table_files(folder)
     problems, tables = Problems(), []
     # Unpacking one file overlaps with parsing another.

@@ -6,11 +6,11 @@ from typing import Any
 import polars as pl
 
 from confide.data.tables import limits
-from confide.data.tables.table import Column, Request, Table, row_numbers
+from confide.data.tables.table import Column, Table, WantedColumns, row_numbers
 from confide.errors import ConfideError
 
 
-def read_parquet(data: bytes, origin: str, request: Request) -> list[Table]:
+def read_parquet(data: bytes, origin: str, request: WantedColumns) -> list[Table]:
     try:
         scan = pl.scan_parquet(io.BytesIO(data))
         header = scan.collect_schema().names()
@@ -21,7 +21,7 @@ def read_parquet(data: bytes, origin: str, request: Request) -> list[Table]:
         raise ConfideError(f"{origin}: cannot be read as Parquet ({error}). Export it again.") from None
 
 
-def read_frame(frame: Any, origin: str, request: Request) -> Table:
+def read_frame(frame: Any, origin: str, request: WantedColumns) -> Table:
     if isinstance(frame, pl.DataFrame):
         header = frame.columns
         return _table([frame.to_series(place) for place in request.positions(header)], header, origin)

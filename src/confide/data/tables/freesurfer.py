@@ -32,7 +32,7 @@ def with_subjects(
     for place, table in enumerate(others):
         if wanted := table.find_any(subject):
             for measure in measures:
-                table = _beside(table, wanted, table.find_any(patient), measure)
+                table = _joined(table, wanted, table.find_any(patient), measure)
             return [*others[:place], table, *others[place + 1 :]]
     raise ConfideError(
         f"{measures[0].origin}: no table beside it has the column {shown(min(subject))}, which says whose each "
@@ -65,7 +65,7 @@ def _by_patient(table: Table, patient: frozenset[str], listed: list[pl.Series]) 
     return replace(table, notes=(*table.notes, note)).take((~unknown).arg_true()) if unknown.any() else table
 
 
-def _beside(table: Table, wanted: Column, patient: Column | None, measure: Table) -> Table:
+def _joined(table: Table, wanted: Column, patient: Column | None, measure: Table) -> Table:
     first, problems = measure.columns[0], Problems()
     held, asked = canonical_form(_subjects(first)), canonical_form(_subjects(wanted))
     problems.cells(first, held.is_null() | held.is_duplicated(), "Each subject must be named, and only once.")

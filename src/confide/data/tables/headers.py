@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from confide.data.tables.problems import shown
-from confide.data.tables.table import Request, is_freesurfer, is_redcap
+from confide.data.tables.table import WantedColumns, is_freesurfer, is_redcap
 from confide.errors import ConfideError
 from confide.study.codes import fold
 
@@ -11,11 +11,11 @@ SEARCHED_ROWS = 100
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
-def known_names(row: Sequence[str], request: Request) -> int:
+def known_names(row: Sequence[str], request: WantedColumns) -> int:
     return len(request.names.intersection(map(fold, row))) if request.names else 0
 
 
-def find_header(rows: Sequence[Sequence[str]], origin: str, request: Request) -> int | None:
+def find_header(rows: Sequence[Sequence[str]], origin: str, request: WantedColumns) -> int | None:
     """The index of the header: the first row that names the patient column and another wanted column.
 
     The rows below it belong to patients, and must not affect the choice.
@@ -47,7 +47,7 @@ def find_header(rows: Sequence[Sequence[str]], origin: str, request: Request) ->
     return at
 
 
-def _names_patient(row: Sequence[str], request: Request) -> bool:
+def _names_patient(row: Sequence[str], request: WantedColumns) -> bool:
     """Whether the row names the patient column. FreeSurfer and REDCap have their own names for it."""
     if not request.patient:
         return False

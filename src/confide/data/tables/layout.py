@@ -10,7 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from confide.data.tables.headers import SEARCHED_ROWS, find_header, known_names, likely_header, width_of
-from confide.data.tables.table import Request
+from confide.data.tables.table import WantedColumns
 from confide.errors import ConfideError
 
 # In a narrower table, a line with one value is a row.
@@ -49,7 +49,7 @@ class _Reading(NamedTuple):
         return Layout(self.separator, header, at + 1, self.ends[at], self.rows[at + 1 :])
 
 
-def find_layout(start: bytes, origin: str, request: Request) -> Layout:
+def find_layout(start: bytes, origin: str, request: WantedColumns) -> Layout:
     """Find the separator and the header.
 
     If no row names the wanted columns, the result has `is_guess` set, and is used only for messages and drafts.

@@ -11,7 +11,7 @@ from pydantic import Field, StrictBool, StrictInt, field_validator
 
 from confide.data.tables.cells import readable
 from confide.data.tables.problems import Problems, nearest_column, shown
-from confide.data.tables.table import Column, Request, Table
+from confide.data.tables.table import Column, Table, WantedColumns
 from confide.errors import ConfideError, nearest
 from confide.files import stem_of
 from confide.study import Study
@@ -60,9 +60,9 @@ class MappingFile(Section):
             raise ValueError("not an encoding. Windows has such names as `cp1250`") from None
         return encoding
 
-    def request(self, names: frozenset[str], **more: Any) -> Request:
-        """A request for these columns that reads text as this file says. `more` has other fields of `Request`."""
-        return Request(
+    def request(self, names: frozenset[str], **more: Any) -> WantedColumns:
+        """A request for these columns that reads text as this file says. `more` has other fields of `WantedColumns`."""
+        return WantedColumns(
             names, encoding=self.encoding, trust_quotes=self.trust_quotes, decimal=self.decimal, **more
         )
 
@@ -181,7 +181,7 @@ class Mapping:
         problems.raise_any()
 
 
-def patient_request(patient: str, path: Path | None) -> Request:
+def patient_request(patient: str, path: Path | None) -> WantedColumns:
     """For reading the patient column alone, under the mapping at `path`."""
     file = _read(path) if path else MappingFile()
     rule = _patient_rule(file, patient, path) if path else None

@@ -8,10 +8,10 @@ from confide.data.tables import limits, redcap
 from confide.data.tables.files import read_file
 from confide.data.tables.folders import read_folder
 from confide.data.tables.frames import read_frame
-from confide.data.tables.table import Request, Table, is_redcap
+from confide.data.tables.table import Table, WantedColumns, is_redcap
 
 
-def read_tables(source: Any, request: Request, origin: str) -> tuple[list[Table], list[str]]:
+def read_tables(source: Any, request: WantedColumns, origin: str) -> tuple[list[Table], list[str]]:
     """The source's tables, not yet joined, and notes on what was passed over."""
     notes: list[str] = []
     if (path := path_of(source)) is None:

@@ -7,7 +7,7 @@ import polars as pl
 
 from confide.data.tables.identifiers import identifiers, people_in
 from confide.data.tables.problems import Problems, shown
-from confide.data.tables.table import CHECKBOX, FORM_STATUS, Column, Request, Table, filled, filled_rows
+from confide.data.tables.table import CHECKBOX, FORM_STATUS, Column, Table, WantedColumns, filled, filled_rows
 from confide.errors import ConfideError
 from confide.kernel.patients.identifiers import canonical_form
 from confide.study.codes import fold
@@ -22,7 +22,7 @@ _ONCE = pl.col("form").is_null()
 _TICKS = {"checked": "1", "unchecked": "0", "1.0": "1", "0.0": "0", "true": "1", "false": "0"}
 
 
-def flatten(table: Table, request: Request) -> Table:
+def flatten(table: Table, request: WantedColumns) -> Table:
     """The requested columns, with each visit holding what was recorded once for its patient."""
     # REDCap puts the record's name first, and this is its usual heading.
     record = next((c for c in table.columns if fold(c.name) in _RECORD), table.columns[0])
@@ -112,7 +112,7 @@ def _blanks_as_nulls(values: pl.Series) -> pl.Series:
     return values.set(blank, None)
 
 
-def _as_visits(table: Table, visits: pl.DataFrame, request: Request) -> Table:
+def _as_visits(table: Table, visits: pl.DataFrame, request: WantedColumns) -> Table:
     values = [_blanks_as_nulls(column.values) for column in table.columns]
     skipped = (*request.patient, *_NOT_IN_A_FORM)
     studied = [own for c, own in zip(table.columns, values, strict=True) if fold(c.name) not in skipped]

@@ -6,13 +6,13 @@ from typing import Literal
 import polars as pl
 
 from confide.data.tables import limits
-from confide.data.tables.table import Column, Request, Table, row_numbers
+from confide.data.tables.table import Column, Table, WantedColumns, row_numbers
 from confide.errors import ConfideError
 from confide.study.codes import code_key
 
 
 def read_statistical(
-    kind: Literal["xport", "sas7bdat", "sav", "por", "dta"], data: bytes, origin: str, request: Request
+    kind: Literal["xport", "sas7bdat", "sav", "por", "dta"], data: bytes, origin: str, request: WantedColumns
 ) -> list[Table]:
     """Values that the file declares missing come back as nulls."""
     import pyreadstat

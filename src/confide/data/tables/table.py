@@ -103,7 +103,7 @@ def _the_one(found: list[Column], name: str) -> Column | None:
 
 
 @dataclass(frozen=True)
-class Request:
+class WantedColumns:
     """What to read. Names are folded; without `names`, every column is read."""
 
     names: frozenset[str] | None = None

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from confide.data.arrays.files import check_size, files_of
-from confide.data.arrays.reading import EVERYONE, Reading
+from confide.data.arrays.reading import EVERYONE, FeatureSource
 from confide.data.tables.decoding import as_utf8
 from confide.data.tables.files import READERS, ending, read_file
 from confide.data.tables.identifiers import people_in
@@ -26,7 +26,7 @@ MAX_CHARACTERS = 1_000_000
 _SPELLINGS = {"time": ("time", "timestamp", "date"), "text": ("text", "note")}
 
 
-def passages(feature: Written, reading: Reading) -> list[list[str]]:
+def passages(feature: Written, reading: FeatureSource) -> list[list[str]]:
     """The texts of each row, none blank. Every fault is raised before any text is encoded."""
     column, problems = reading.column(feature.column or (reading.name,)), Problems()
     if feature.notes:
@@ -52,7 +52,7 @@ def _tidy(text: str) -> str:
     return text.replace("\r\n", "\n").strip().removeprefix("\ufeff")
 
 
-def _from_files(column: Column, reading: Reading, problems: Problems) -> list[str]:
+def _from_files(column: Column, reading: FeatureSource, problems: Problems) -> list[str]:
     texts = [""] * len(column.values)
     for row, file in enumerate(files_of(reading, column, reading.file, problems)):
         with problems.collecting():
@@ -68,7 +68,9 @@ def _from_files(column: Column, reading: Reading, problems: Problems) -> list[st
     return texts
 
 
-def _gathered(settings: Notes, anchors: Column, reading: Reading, problems: Problems) -> list[list[str]]:
+def _gathered(
+    settings: Notes, anchors: Column, reading: FeatureSource, problems: Problems
+) -> list[list[str]]:
     """The notes in each row's window. Each note names its own patient, so it enters no other patient's row."""
     if reading.people is None or reading.mapping.patient is None:
         raise ConfideError(
@@ -110,7 +112,7 @@ def _gathered(settings: Notes, anchors: Column, reading: Reading, problems: Prob
     return found
 
 
-def _note_tables(settings: Notes, reading: Reading, patient: str) -> list[list[Column]]:
+def _note_tables(settings: Notes, reading: FeatureSource, patient: str) -> list[list[Column]]:
     """Of each table in the folder of notes: the patient, the text, the time and, if asked for, the admission."""
     given, file = reading.mapping.rules, reading.mapping.file
     rules = {name: given.get(f"{reading.name}.{name}") or Rule() for name in ("text", "time")}

@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from confide.data.arrays.reading import Reading
+from confide.data.arrays.reading import FeatureSource
 from confide.data.text.passages import passages
 from confide.data.text.sentences import encoded, tokenizer_of
 from confide.data.text.settings import Text, Tokens, Words
@@ -16,7 +16,7 @@ VECTORS_FOLDER = "vectors"
 Arrays = dict[str, NDArray[np.float32]]
 
 
-def read_text(feature: Text, reading: Reading) -> Arrays:
+def read_text(feature: Text, reading: FeatureSource) -> Arrays:
     """Each note is encoded apart, so that windows that overlap share the work."""
     rows, vectors = passages(feature, reading), reading.blank((feature.vector_width(),))
     each = encoded(feature, (text for texts in rows for text in texts))
@@ -28,7 +28,7 @@ def read_text(feature: Text, reading: Reading) -> Arrays:
     return {reading.name: vectors}
 
 
-def read_tokens(feature: Tokens, reading: Reading) -> Arrays:
+def read_tokens(feature: Tokens, reading: FeatureSource) -> Arrays:
     rows, numbers, cut = passages(feature, reading), reading.blank((feature.steps,)), 0
     tokenizer = tokenizer_of(feature.pretrained())
     tokenizer.enable_truncation(feature.steps)
@@ -40,7 +40,7 @@ def read_tokens(feature: Tokens, reading: Reading) -> Arrays:
     return {reading.name: numbers}
 
 
-def read_words(feature: Words, reading: Reading) -> Arrays:
+def read_words(feature: Words, reading: FeatureSource) -> Arrays:
     texts, arrays = (
         passages(feature, reading),
         {name: reading.blank(own) for name, own in feature.shapes(reading.name).items()},
@@ -76,7 +76,7 @@ def _listed(words: list[str], phrases: set[tuple[str, ...]]) -> NDArray[np.bool_
     return inside
 
 
-def _note_cut(reading: Reading, rows: int, steps: int) -> None:
+def _note_cut(reading: FeatureSource, rows: int, steps: int) -> None:
     if rows:
         reading.note(
             f'{counted(rows, "row")} cut short at `steps` = {steps}; kind = "text" reads a text whole'

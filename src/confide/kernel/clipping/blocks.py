@@ -20,7 +20,7 @@ from confide.values import Index
 
 # Makes one random row of each of a module's inputs.
 Example = Callable[[], Sequence[Tensor]]
-_LANES = 16
+_SIMD_WIDTH = 16
 _TRIALS = 8
 _FRESH: dict[str, Any] = {"dtype": torch.float32, "copy": True, "memory_format": torch.contiguous_format}
 
@@ -52,7 +52,7 @@ class Blocks:
         for layer in module.modules():
             if type(layer) is nn.Linear:
                 bias = None if layer.bias is None else layer.bias.detach()[:, None]
-                layer.forward = partial(_linear_in_lanes, layer.weight.detach(), bias)  # type: ignore[method-assign]
+                layer.forward = partial(_linear_rows_last, layer.weight.detach(), bias)  # type: ignore[method-assign]
         self._trial = module, example, largest, compute
         self._choose_size()
 
@@ -61,9 +61,9 @@ class Blocks:
         self._threads = torch.get_num_threads()
         with torch.random.fork_rng(devices=[]), _with_random_weights(module):
             # torch may take two vectors at a time, and work what is left over by other code.
-            first = largest - largest % _LANES or largest
-            even = [first + _LANES] if first % (2 * _LANES) == _LANES < first else []
-            for self.size in (first, *even, min(first, 2 * _LANES), min(first, _LANES), 1):
+            first = largest - largest % _SIMD_WIDTH or largest
+            even = [first + _SIMD_WIDTH] if first % (2 * _SIMD_WIDTH) == _SIMD_WIDTH < first else []
+            for self.size in (first, *even, min(first, 2 * _SIMD_WIDTH), min(first, _SIMD_WIDTH), 1):
                 if self.size == 1 or all(self._treats_alike(example(), compute) for _ in range(_TRIALS)):
                     return
 
@@ -95,7 +95,7 @@ class Blocks:
                 yield
 
     def _copy(self, rows: Tensor) -> Tensor:
-        """Memory of torch's own, so that every block has the same layout and alignment. Flat rows lie in lanes."""
+        """A copy, so that every block has the same layout and alignment. Flat rows are stored column by column."""
         return rows.t().to(self.device, **_FRESH).t() if rows.dim() == 2 else rows.to(self.device, **_FRESH)
 
     def _treats_alike(self, row: Sequence[Tensor], compute: Callable[..., Sequence[Tensor]]) -> bool:
@@ -148,12 +148,12 @@ def _projection(columns: int, components: int, thread: int) -> Forward:
         return Forward(nn.Linear(columns, components, bias=False), lambda: [torch.randn(columns)], 1024)
 
 
-def _linear_in_lanes(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
-    """Rows side by side in the processor's vector lanes, where libraries have no reason to treat any apart."""
+def _linear_rows_last(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
+    """Rows side by side in the processor's SIMD registers, where libraries have no reason to treat any apart."""
     if inputs.dim() != 2:
-        return torch.unflatten(_linear_in_lanes(weight, bias, inputs.flatten(0, -2)), 0, inputs.shape[:-1])
-    lanes = inputs.t().contiguous()
-    return (torch.mm(weight, lanes) if bias is None else torch.addmm(bias, weight, lanes)).t()
+        return torch.unflatten(_linear_rows_last(weight, bias, inputs.flatten(0, -2)), 0, inputs.shape[:-1])
+    rows_last = inputs.t().contiguous()
+    return (torch.mm(weight, rows_last) if bias is None else torch.addmm(bias, weight, rows_last)).t()
 
 
 @contextmanager

@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     limits: Rows
 
 
-def cross_entropy_slopes(logits: Tensor, targets: Tensor) -> Tensor:
+def cross_entropy_gradients(logits: Tensor, targets: Tensor) -> Tensor:
     return logits.sigmoid().sub_(targets)
 
 
@@ -38,11 +38,15 @@ class Engine:
     Whatever the weights and the rows hold, one row adds at most its limit to the norm of the sum: a row
     whose gradient is not finite adds nothing. The module must treat rows independently, and use each of its
     layers once. Its trainable parameters become views of the flat vector `weights`. A module with another loss
-    gives that loss's gradient at the logits as its method `slopes`. One output beyond the heads is a further loss.
+    gives that loss's gradient at the logits as its method `output_gradients`.
+    If the model returns an extra column, it is added to each row's loss.
     """
 
     def __init__(self, module: nn.Module, example: Example, *, block: int, opacus: bool = False) -> None:
-        self.module, self._slopes = module, getattr(module, "slopes", cross_entropy_slopes)
+        self.module, self._output_gradients = (
+            module,
+            getattr(module, "output_gradients", cross_entropy_gradients),
+        )
         placed(module)
         parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         self.weights = nn.utils.parameters_to_vector(parameters).detach()
@@ -104,25 +108,29 @@ class Engine:
             raise ConfideError("the model must use each of its layers exactly once")
         if any(output.grad_fn is not origin for output, origin in zip(outputs, origins, strict=True)):
             raise ConfideError("the model must not change a layer's output in place")
-        slopes = torch.autograd.grad(loss, outputs)
-        return list(zip(layers, inputs, slopes, strict=True))
+        output_gradients = torch.autograd.grad(loss, outputs)
+        return list(zip(layers, inputs, output_gradients, strict=True))
 
     def _trial(self, *block: Tensor) -> list[Tensor]:
         results: list[Tensor] = []
-        for layer, inputs, slopes in self._pass(
-            block, lambda logits: self._slopes(logits, torch.full_like(logits, 0.3))
+        for layer, inputs, output_gradients in self._pass(
+            block, lambda logits: self._output_gradients(logits, torch.full_like(logits, 0.3))
         ):
             with torch.inference_mode():
-                rows = self._rules[layer](layer, inputs, slopes)
+                rows = self._rules[layer](layer, inputs, output_gradients)
                 results.append(rows.squared_norms())
             # Steps can cancel until only their rounding is left.
-            results += [inputs, slopes, *(rows.gradients.values() if isinstance(rows, Explicit) else ())]
+            results += [
+                inputs,
+                output_gradients,
+                *(rows.gradients.values() if isinstance(rows, Explicit) else ()),
+            ]
         return results
 
     def _add_block(self, inputs: list[Tensor], targets: Tensor, weights: Tensor, limits: Tensor) -> None:
         def residuals(outputs: Tensor) -> Tensor:
             if outputs.shape == targets.shape:
-                return self._slopes(outputs, targets).mul_(weights)
+                return self._output_gradients(outputs, targets).mul_(weights)
             return torch.cat([residuals(outputs[:, :-1]), weights.amax(1, keepdim=True)], 1)
 
         calls = self._pass(inputs, residuals)

@@ -32,22 +32,22 @@ class RowGradients(Protocol):
 
 @dataclass
 class OuterProducts:
-    """A linear layer on flat rows: row i's gradient is slopes[i] ⊗ inputs[i], and is never formed."""
+    """A linear layer on flat rows: row i's gradient is output_gradients[i] ⊗ inputs[i], and is never formed."""
 
     layer: nn.Linear
     inputs: Tensor
-    slopes: Tensor
+    output_gradients: Tensor
 
     def squared_norms(self) -> Tensor:
         bias = _FLOOR if self.layer.bias is None else _ONE
-        return _squares(self.inputs).add_(bias).mul_(_squares(self.slopes).add_(_FLOOR))
+        return _squares(self.inputs).add_(bias).mul_(_squares(self.output_gradients).add_(_FLOOR))
 
     def forget(self, rows: Tensor) -> None:
         self.inputs = self.inputs.masked_fill(rows[:, None], 0)
-        self.slopes = self.slopes.masked_fill(rows[:, None], 0)
+        self.output_gradients = self.output_gradients.masked_fill(rows[:, None], 0)
 
     def add_to(self, sums: Sums, factors: Tensor) -> None:
-        scaled = self.slopes.t().double().mul_(factors)
+        scaled = self.output_gradients.t().double().mul_(factors)
         sums[self.layer.weight].addmm_(scaled, self.inputs.double())
         if self.layer.bias is not None:
             sums[self.layer.bias].add_(scaled.sum(1))
@@ -84,18 +84,21 @@ def _squares(rows: Tensor) -> Tensor:
     return torch.linalg.vecdot(rows, rows)  # type: ignore[no-any-return]
 
 
-def by_opacus(layer: nn.Module, inputs: Tensor, slopes: Tensor) -> Explicit:
+def by_opacus(layer: nn.Module, inputs: Tensor, output_gradients: Tensor) -> Explicit:
     from opacus import GradSampleModule  # It takes seconds to import.
 
-    return Explicit(GradSampleModule.GRAD_SAMPLERS[type(layer)](layer, [inputs], slopes))
+    return Explicit(GradSampleModule.GRAD_SAMPLERS[type(layer)](layer, [inputs], output_gradients))
 
 
-def _linear(layer: nn.Linear, inputs: Tensor, slopes: Tensor) -> RowGradients:
+def _linear(layer: nn.Linear, inputs: Tensor, output_gradients: Tensor) -> RowGradients:
     if inputs.dim() == 2:
-        return OuterProducts(layer, inputs, slopes)
-    inputs, slopes = inputs.flatten(1, -2).contiguous(), slopes.flatten(1, -2).contiguous()
-    biases: Sums = {} if layer.bias is None else {layer.bias: slopes.sum(1)}
-    return Explicit({layer.weight: slopes.mT @ inputs, **biases})
+        return OuterProducts(layer, inputs, output_gradients)
+    inputs, output_gradients = (
+        inputs.flatten(1, -2).contiguous(),
+        output_gradients.flatten(1, -2).contiguous(),
+    )
+    biases: Sums = {} if layer.bias is None else {layer.bias: output_gradients.sum(1)}
+    return Explicit({layer.weight: output_gradients.mT @ inputs, **biases})
 
 
 Rule = Callable[[Any, Tensor, Tensor], RowGradients]
@@ -115,6 +118,6 @@ def rule_for(layer: nn.Module, *, opacus: bool) -> Rule:
     return by_opacus if opacus else RULES.get(type(layer), by_opacus)
 
 
-def _by_layer(layer: Any, inputs: Tensor, slopes: Tensor) -> Explicit:
+def _by_layer(layer: Any, inputs: Tensor, output_gradients: Tensor) -> Explicit:
     """Only the gradients are taken from the layer. Their norms and their sum are the kernel's."""
-    return Explicit(layer.row_gradients(inputs, slopes).gradients)
+    return Explicit(layer.row_gradients(inputs, output_gradients).gradients)

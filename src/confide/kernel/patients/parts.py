@@ -22,7 +22,7 @@ T = TypeVar("T")
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
-class Preprocessing(Protocol):
+class RowTransform(Protocol):
     """Turns each row's features, and no other row's, into a model's inputs."""
 
     def to_bytes(self) -> bytes: ...
@@ -81,7 +81,7 @@ class Part:
             self._kept[name] = version, make()
         return cast(T, self._kept[name][1])
 
-    def inputs(self, transform: Preprocessing) -> NDArray[np.float32]:
+    def inputs(self, transform: RowTransform) -> NDArray[np.float32]:
         if self._cut_from:
             whole, rows = self._cut_from[0]
             return whole.inputs(transform)[rows]

@@ -49,9 +49,9 @@ class Design:
         """
         codes, emphasis = [], []
         for column, (head, bins) in enumerate(zip(self.heads, self.bins, strict=True)):
-            cells, errors, ranks = (*score, 0) if head.range else binary
+            cells, errors, ranks = (*score, 0) if head.continuous else binary
             size = 2 * len(bins.logits)
-            terms = _SCORE_TERMS if head.range else _BINARY_TERMS
+            terms = _SCORE_TERMS if head.continuous else _BINARY_TERMS
             emphasis.append(terms / np.linalg.norm(terms) * math.sqrt(errors))
             if self.study.privacy.exact:
                 codes.append(np.zeros((size, 0)))
@@ -95,8 +95,8 @@ def locate(plan: Plan, phase: str, predictors: tuple[Predictor, ...], patients: 
             _rungs(reading, len(steps) + 1, study.privacy.min_group),
             total.noise,
             size=size,
-            binary=not head.range,
-            cap=cap if head.range else 1.0,
+            binary=not head.continuous,
+            cap=cap if head.continuous else 1.0,
         )
         for head, reading in zip(heads, columns, strict=True)
     ]

@@ -60,7 +60,7 @@ class Gradient(ClippedGradients):
             return Examples(inputs, np.nan_to_num(rows.targets), weights, rows.patient)
 
         # Forked first, so that the draws are the same whether or not the rows were kept from before.
-        width = self.predictor.draws(part.study)
+        width = self.predictor.random_inputs(part.study)
         dropout = random.fork() if width else None
         examples = part.keep("rows", (transform.to_bytes(), self.balance.to_bytes(), self.clip), prepare)
         if dropout:

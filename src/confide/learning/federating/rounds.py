@@ -23,7 +23,7 @@ _UNITS = np.array([LOSS_CAP, 1 / ACCURACY_SCALE])
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class _Checkpoint:
     round: int
     predictor: Predictor
     loss: float = math.nan
@@ -42,20 +42,20 @@ class Rounds:
         self._plan, self._start, self._sites = plan, start, sites
         self._patients = patients if patients and not plan.too_few("validation", patients.patients) else None
         self._average = start.weights
-        self._last = self._lowest = _Candidate(0, start.predictor, math.inf)
+        self._last = self._lowest = _Checkpoint(0, start.predictor, math.inf)
 
     def finish(self, weights: Vector) -> Steps[None]:
         """End a round that arrived at these weights."""
         number = len(self.figures) + 1
         self._average = self._average + (weights - self._average) * (_RECENCY + 1) / (number + _RECENCY)
-        self._last = _Candidate(number, self._start.at(self._average))
+        self._last = _Checkpoint(number, self._start.at(self._average))
         figures = unscored_round(number)
         if self._patients:
             total = yield Ask("validation", Validation(predictor=self._last.predictor))
             weight = self._patients.weight * len(total.sites) / self._sites
             loss, error = (total.values / weight * _UNITS).tolist()
             loss_noise, accuracy_noise = (total.noise / weight * _UNITS).tolist()
-            self._last = _Candidate(number, self._last.predictor, loss, loss_noise)
+            self._last = _Checkpoint(number, self._last.predictor, loss, loss_noise)
             self._lowest = min(self._lowest, self._last, key=lambda candidate: candidate.loss)
             figures |= {
                 "loss": max(loss, 0.0),

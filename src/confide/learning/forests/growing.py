@@ -13,7 +13,7 @@ from confide.federation.steps import Ask, Plan, Steps, unscored_round
 from confide.learning import recalibration
 from confide.learning.forests.cuts import Cuts, Cutter, Paths
 from confide.learning.forests.nodes import NodeCounts
-from confide.learning.forests.shape import Shape
+from confide.learning.forests.shape import TreeLimits
 from confide.learning.learner import Fitted
 from confide.learning.predictor import Predictor
 from confide.learning.preprocessing.preparation import Prepared
@@ -30,7 +30,7 @@ _NO_GAIN = 1e-9
 _LOGIT_STEP = 1 / 8
 
 
-def grow(plan: Plan, prepared: Prepared, shape: Shape, cutter: Cutter) -> Steps[Fitted]:
+def grow(plan: Plan, prepared: Prepared, shape: TreeLimits, cutter: Cutter) -> Steps[Fitted]:
     """A forest of at most this `shape`, whose cuts `cutter` proposes, and the metrics of its growing."""
     study, heads = plan.study, len(plan.study.heads)
     trees = _Trees(shape, heads, cutter)
@@ -58,7 +58,7 @@ def grow(plan: Plan, prepared: Prepared, shape: Shape, cutter: Cutter) -> Steps[
 class _Trees:
     """A forest as it grows. Nodes are counted through all the trees, and those in `open` may still divide."""
 
-    def __init__(self, shape: Shape, heads: int, cutter: Cutter) -> None:
+    def __init__(self, shape: TreeLimits, heads: int, cutter: Cutter) -> None:
         self.shape, self.cutter, size = shape, cutter, shape.trees * shape.nodes
         self.column, self.cut, self.child = np.zeros((3, size), np.float32)
         self.risk = np.zeros((size, heads), np.float32)

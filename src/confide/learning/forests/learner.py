@@ -14,7 +14,7 @@ from confide.learning.federating.method import TRAINING_SHARE
 from confide.learning.forests.cuts import Cutter
 from confide.learning.forests.growing import grow
 from confide.learning.forests.nodes import NodeCounts
-from confide.learning.forests.shape import MAX_COUNTS, MAX_NODES, Shape
+from confide.learning.forests.shape import MAX_COUNTS, MAX_NODES, TreeLimits
 from confide.learning.learner import Begin, Fitted, Learner, Validating
 from confide.learning.preprocessing import preparation
 from confide.report.facts import Record
@@ -35,13 +35,17 @@ class ForestLearner(Learner):
     min_rows: StrictInt | None = Field(default=None, ge=2, le=10_000_000)
     cuts: Literal["spread", "range"] = "spread"
 
-    def default_shape(self, study: Study) -> Shape:
+    def default_shape(self, study: Study) -> TreeLimits:
         candidates = max(4, round(math.sqrt(len(study.features))))
-        return Shape(50, 16, 512, candidates, 5) if study.privacy.exact else Shape(200, 4, MAX_NODES, 1, 0)
+        return (
+            TreeLimits(50, 16, 512, candidates, 5)
+            if study.privacy.exact
+            else TreeLimits(200, 4, MAX_NODES, 1, 0)
+        )
 
-    def shape(self, study: Study) -> Shape:
+    def shape(self, study: Study) -> TreeLimits:
         shape = self.default_shape(study)._replace(
-            **self.model_dump(include=set(Shape._fields), exclude_none=True)
+            **self.model_dump(include=set(TreeLimits._fields), exclude_none=True)
         )
         return shape._replace(leaves=min(2**shape.depth, shape.leaves))
 
@@ -117,9 +121,13 @@ class TreeLearner(ForestLearner):
 
     label = "a decision tree"
 
-    def default_shape(self, study: Study) -> Shape:
+    def default_shape(self, study: Study) -> TreeLimits:
         candidates = min(2000, max(64, 8 * len(study.features)))
-        return Shape(1, 5, 512, candidates, 40) if study.privacy.exact else Shape(1, 4, MAX_NODES, 1, 0)
+        return (
+            TreeLimits(1, 5, 512, candidates, 40)
+            if study.privacy.exact
+            else TreeLimits(1, 4, MAX_NODES, 1, 0)
+        )
 
     def check(self, study: Study) -> None:
         if self.trees:

@@ -58,7 +58,7 @@ class NodeCounts(ClippedSum):
         return math.sqrt(len(self.child) * len(study.heads) * self.tried_cut.shape[1])
 
     def whole_numbers(self, study: Study) -> bool:
-        return not any(head.range for head in study.heads)
+        return not any(head.continuous for head in study.heads)
 
     def rows_at_once(self, study: Study) -> int:
         each = len(self.child) * max(self.tried_cut.shape[1], 2 * len(study.heads))

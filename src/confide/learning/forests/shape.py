@@ -6,7 +6,7 @@ MAX_NODES = 1_000_000
 MAX_COUNTS = 20_000_000
 
 
-class Shape(NamedTuple):
+class TreeLimits(NamedTuple):
     """A node tries `candidates` cuts, unless it has fewer than `min_rows` rows."""
 
     trees: int

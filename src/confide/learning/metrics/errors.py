@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from confide.federation.intervals import Array, Scale, figures, generator, jitter, ratio
+from confide.federation.intervals import Array, FigureRange, figures, generator, jitter, ratio
 from confide.learning.metrics.bins import Bins
 from confide.learning.metrics.evidence import Evidence, error_terms
 from confide.study import Head
@@ -28,23 +28,23 @@ def error_figures(head: Head, bins: Bins, evidence: Evidence, cells: Array) -> d
     error, *shares = ratio(sums[:, 1:], sums[:, :1]).T
     predicted, size, square, distance = ((share + 1) / 2 for share in shares)
     error, square = error * bins.cap, square * bins.cap**2
-    if not head.range:
+    if not head.continuous:
         named = {
-            "mean_prediction": (predicted, Scale(0, 1, 0.25)),
-            "brier": (square, Scale(0, 1, 0.25)),
+            "mean_prediction": (predicted, FigureRange(0, 1, 0.25)),
+            "brier": (square, FigureRange(0, 1, 0.25)),
         }
         return figures(named, noisy=evidence.noisy)
-    low, span = head.range[0], head.range[1] - head.range[0]
+    low, span = head.low, head.width
     variance = distance * bins.cap**2 - (predicted + error - bins.centre) ** 2
-    in_range, a_distance = Scale(low, low + span, 0.3 * span), Scale(0, span, 0.2 * span)
+    in_range, a_distance = FigureRange(low, low + span, 0.3 * span), FigureRange(0, span, 0.2 * span)
     named = {
         # The signed root keeps the order of draws that noise has made negative.
         "rmse": (np.sign(square) * np.sqrt(np.abs(square)) * span, a_distance),
         "mae": (size * bins.cap * span, a_distance),
-        "r2": (1 - ratio(square, variance), Scale(-1 if evidence.noisy else -1e6, 1, 1)),
+        "r2": (1 - ratio(square, variance), FigureRange(-1 if evidence.noisy else -1e6, 1, 1)),
         "mean_observed": (low + (predicted + error) * span, in_range),
         "mean_prediction": (low + predicted * span, in_range),
-        "mean_error": (error * span, Scale(-span, span, 0.3 * span)),
+        "mean_error": (error * span, FigureRange(-span, span, 0.3 * span)),
     }
     return figures(named, noisy=evidence.noisy) | {"error_cap": bins.cap * span}
 
@@ -67,10 +67,10 @@ def _modelled_products(head: Head, bins: Bins, evidence: Evidence) -> Array:
     random = generator()
     predicted = random.choice(bins.predictions, _STAND_INS, p=_bin_shares(evidence))
     shift = evidence.terms[1] / max(evidence.terms[0], 1) * bins.cap
-    if not head.range:
+    if not head.continuous:
         shift = evidence.cells[1].sum() / max(evidence.cells.sum(), 1) - predicted.mean()
     mean = (predicted + shift).clip(1e-3, 1 - 1e-3)
-    if head.range:
+    if head.continuous:
         strength = 1 / dispersion(bins, evidence) - 1
         observed = random.beta(mean * strength, (1 - mean) * strength)
     else:

@@ -10,7 +10,7 @@ from confide.federation.intervals import (
     DRAWS,
     SHARE,
     Array,
-    Scale,
+    FigureRange,
     figures,
     generator,
     jitter,
@@ -30,7 +30,7 @@ _CURVE_POINTS = 40
 
 def classes(head: Head, people: Array) -> Array:
     """The groups that a head's figures describe: the patients without the outcome and with it, or all."""
-    return np.atleast_1d(people.sum(axis=None if head.range else 1))
+    return np.atleast_1d(people.sum(axis=None if head.continuous else 1))
 
 
 def head_figures(
@@ -42,7 +42,7 @@ def head_figures(
         return {"hidden": True}
     sample = Sample(bins, evidence, bins.thresholds() if curves else bins.usual_threshold(), min_group)
     errors = error_figures(head, bins, evidence, sample.draws)
-    if head.range:
+    if head.continuous:
         return errors | {"patients": sample.patients(score=True)} | _score_curve(head, sample, curves)
     found = joined({"patients": sample.patients(score=False)}, sample.discrimination(), errors)
     thresholds = [{"threshold": t} | sample.decision(cut, t) for t, cut in sample.thresholds.items()]
@@ -91,7 +91,7 @@ class Sample:
 
     def discrimination(self) -> dict[str, Any]:
         no, yes = self._flagged[..., 0].T
-        named = {"prevalence": (ratio(yes, no + yes), Scale(0, 1, 0.3))}
+        named = {"prevalence": (ratio(yes, no + yes), FigureRange(0, 1, 0.3))}
         copies = area_under_roc(self.draws)
         named["auc"] = copies + area_under_roc(self._finer(self.evidence.cells)) - copies[0], SHARE
         return figures(named, noisy=self.noisy)
@@ -119,7 +119,7 @@ class Sample:
                 "npv": (ratio(no - false, no + yes - true - false), SHARE),
                 "f1": (ratio(2 * true, yes + true + false), SHARE),
                 "flagged": (ratio(true + false, no + yes), SHARE),
-                "net_benefit": (ratio(true - false * odds, no + yes), Scale(-odds, 1, min(most, 0.5))),
+                "net_benefit": (ratio(true - false * odds, no + yes), FigureRange(-odds, 1, min(most, 0.5))),
             }
         if threshold == 0.5:
             named |= _agreement(true, false, yes - true, no - false)
@@ -136,7 +136,7 @@ class Sample:
             residuals = self.draws[:, 1] - self.draws.sum(axis=1) * line.risk(logits)
             steps = (residuals * (line.lever[0] + line.lever[1] * logits)).sum(axis=1)
             slopes = line.slope + steps - steps[0]
-        return figures({"calibration_slope": (slopes, Scale(-10, 10, 1.5))}, noisy=self.noisy)
+        return figures({"calibration_slope": (slopes, FigureRange(-10, 10, 1.5))}, noisy=self.noisy)
 
     def _calibration_cuts(self) -> Cuts:
         """Up to ten groups of patients, fewer where noise would swamp ten."""
@@ -148,7 +148,7 @@ class Sample:
         weights = np.sqrt(counts.clip(min=1)) if self.noisy else counts
         return self.shown[even_cuts(weights, groups) - 1] if len(self.shown) else self.shown
 
-    def calibration(self, draws: Array, scale: Scale) -> list[dict[str, Any]]:
+    def calibration(self, draws: Array, scale: FigureRange) -> list[dict[str, Any]]:
         """For each group of predictions: where it begins, its mean, and what was observed, on `scale`."""
         cuts, span = self._calibration_cuts(), scale.high - scale.low
         groups = merged(draws, 1 + np.searchsorted(self._cuts, cuts)).T
@@ -167,7 +167,9 @@ class Sample:
         return merged(values * counts, cuts) / merged(counts, cuts)
 
 
-def _agreement(hits: Array, alarms: Array, misses: Array, passes: Array) -> dict[str, tuple[Array, Scale]]:
+def _agreement(
+    hits: Array, alarms: Array, misses: Array, passes: Array
+) -> dict[str, tuple[Array, FigureRange]]:
     """Accuracy, the two classes' F1 weighted by their sizes, and Matthews' correlation."""
     yes, no, flagged, cleared = hits + misses, alarms + passes, hits + alarms, misses + passes
     weighted = yes * ratio(2 * hits, yes + flagged) + no * ratio(2 * passes, no + cleared)
@@ -175,18 +177,18 @@ def _agreement(hits: Array, alarms: Array, misses: Array, passes: Array) -> dict
     return {
         "accuracy": (ratio(hits + passes, yes + no), SHARE),
         "weighted_f1": (ratio(weighted, yes + no), SHARE),
-        "mcc": (ratio(hits * passes - alarms * misses, spread), Scale(-1, 1, 1)),
+        "mcc": (ratio(hits * passes - alarms * misses, spread), FigureRange(-1, 1, 1)),
     }
 
 
 def _score_curve(head: Head, sample: Sample, wanted: bool) -> dict[str, Any]:
     """A score's row is split between the two outcomes, so it varies less than a yes or no would."""
-    if not (wanted and head.range):
+    if not (wanted and head.continuous):
         return {}
-    estimate, (low, high) = sample.draws[0], head.range
+    estimate, low, high = sample.draws[0], head.low, head.low + head.width
     sampling = (sample.draws - sample.noise - estimate) * np.sqrt(dispersion(sample.bins, sample.evidence))
     return {
         "calibration": sample.calibration(
-            estimate + sampling + sample.noise, Scale(low, high, (high - low) / 2)
+            estimate + sampling + sample.noise, FigureRange(low, high, (high - low) / 2)
         )
     }

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from confide.federation.intervals import (
     SHARE,
     Array,
-    Scale,
+    FigureRange,
     figures,
     generator,
     jitter,
@@ -50,7 +50,7 @@ def influence_figures(
     )
     rows = [
         {"feature": name}
-        | figures({"influence": (column, Scale(0, 1, max(0.4, column[0])))}, noisy=noise > 0)
+        | figures({"influence": (column, FigureRange(0, 1, max(0.4, column[0])))}, noisy=noise > 0)
         for name, column in zip(names, draws.T, strict=True)
     ]
     return sorted(rows, key=lambda row: -row["influence"])

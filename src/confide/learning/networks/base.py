@@ -13,7 +13,7 @@ class Model(nn.Module):
     `linear` is the layer whose bias is each head's intercept. `capacity`, from 0 to 1, says how much
     the budget lets the rest of the model count. After the rows, `forward` takes each of the records' arrays,
     for which `array_shapes` gives one row's shape. It must equal the study's, and NaN in an array means missing.
-    In training, a model with dropout then takes `draws` uniform numbers a row: see `learning/networks/dropout.py`.
+    In training, a model with dropout then takes `random_inputs` uniform numbers a row: see `dropout.py`.
     """
 
     linear: nn.Linear
@@ -27,7 +27,8 @@ class Model(nn.Module):
     pace = 1.0
     # Caps the default learning rate of local training. A rate that suits a linear model kills a deep one's ReLUs.
     local_rate = float("inf")
-    draws = 0
+    # How many uniform random numbers it takes for each row in training.
+    random_inputs = 0
     # What `training.personal = "last"` means, of the layers that the model has.
     last_layers: tuple[str, ...] = ("linear", "output")
 
@@ -48,7 +49,7 @@ class Model(nn.Module):
         return [torch.randn(shape) for shape in ((self.inputs,), *self.array_shapes.values())]
 
     def training_example(self) -> list[Tensor]:
-        return [*self.example(), torch.rand(self.draws)] if self.draws else self.example()
+        return [*self.example(), torch.rand(self.random_inputs)] if self.random_inputs else self.example()
 
     def chain(self) -> list[nn.Module]:
         """Dense or convolutional layers in a row, each feeding only the next, if the model has such a path.

@@ -23,8 +23,8 @@ class Run(Protocol):
 
     def __init__(self, gates: Tensor, weight: Tensor, bias: Tensor, skipped: Tensor | None) -> None: ...
 
-    def back(self, slopes: Tensor) -> tuple[Tensor, Tensor]:
-        """The gradients at the inputs' and the state's shares of the gates. `slopes` is overwritten."""
+    def back(self, output_gradients: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradients at the inputs' and the state's shares of the gates. `output_gradients` is overwritten."""
 
 
 class GRURun:
@@ -47,20 +47,20 @@ class GRURun:
             both.add_(for_both).sigmoid_()
             torch.lerp(_tanh_(new.addcmul_(reset, for_new)), states[step], keep, out=states[step + 1])
 
-    def back(self, slopes: Tensor) -> tuple[Tensor, Tensor]:
+    def back(self, output_gradients: Tensor) -> tuple[Tensor, Tensor]:
         keep, reset, new = self._gates
         renewed = 1 - keep
         at_new = _through_tanh(renewed, new)
         at_keep = (self.states[:-1] - new).mul_(keep).mul_(renewed)
         at_gates = torch.stack([at_keep, _through_sigmoid(at_new * self._recalled, reset), at_new * reset], 2)
-        hidden, outer, weight = at_gates.flatten(2, 3), slopes.unbind(), self._weight.mT
-        for step, (apart, joined, slope, kept) in reversed(
-            _steps(at_gates, hidden, slopes[:, :, None], keep)
+        hidden, outer, weight = at_gates.flatten(2, 3), output_gradients.unbind(), self._weight.mT
+        for step, (apart, joined, gradient, kept) in reversed(
+            _steps(at_gates, hidden, output_gradients[:, :, None], keep)
         ):
-            apart.mul_(slope)
+            apart.mul_(gradient)
             if step:
                 outer[step - 1].addcmul_(outer[step], kept).baddbmm_(weight, joined)
-        return torch.cat([hidden[:, :, : 2 * new.shape[2]], at_new.mul_(slopes)], 2), hidden
+        return torch.cat([hidden[:, :, : 2 * new.shape[2]], at_new.mul_(output_gradients)], 2), hidden
 
 
 class LSTMRun:
@@ -87,11 +87,15 @@ class LSTMRun:
             if self._skipped:
                 states[step + 1].addcmul_(states[step], self._skipped[step])
 
-    def back(self, slopes: Tensor) -> tuple[Tensor, Tensor]:
+    def back(self, output_gradients: Tensor) -> tuple[Tensor, Tensor]:
         admit, show, keep, new = self._gates
         sigmoids = (new, admit), (self._shown, show), (self._cells[:-1], keep)
         at_gates = torch.cat([*(_through_sigmoid(*pair) for pair in sigmoids), _through_tanh(admit, new)], 2)
-        outer, weight, at_cell = slopes.unbind(), self._weight.mT, torch.zeros_like(slopes[0])
+        outer, weight, at_cell = (
+            output_gradients.unbind(),
+            self._weight.mT,
+            torch.zeros_like(output_gradients[0]),
+        )
         for step, (gates, to_cell, kept) in reversed(
             _steps(at_gates, _through_tanh(show, self._shown), keep)
         ):

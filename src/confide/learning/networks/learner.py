@@ -13,7 +13,7 @@ from confide.learning.networks.building import without_values
 from confide.learning.preprocessing import preparation
 from confide.learning.report import curves
 from confide.learning.report.performance import undrawn
-from confide.report.blocks import Block, Figure, Figures, Text
+from confide.report.blocks import Block, Figure, Figures, Paragraph
 from confide.report.facts import Record
 from confide.report.words import listed
 from confide.study import Study
@@ -71,7 +71,7 @@ class NetworkLearner(Learner):
     def training_block(self, study: Study, metrics: Record) -> Block:
         rounds, best = metrics["rounds"], metrics["best_round"]
         if any(figures["loss"] is None for figures in rounds):
-            return Text(
+            return Paragraph(
                 "There were no validation patients, or too few, so the last of "
                 f"{counted(len(rounds), 'round')} was kept."
             )

@@ -46,10 +46,10 @@ class Recurrent(nn.Module):
         """Each direction's state after all of its steps, from this layer's output."""
         return torch.cat([states[:, -1, : self.width], states[:, 0, self.width :]], 1)
 
-    def row_gradients(self, inputs: Tensor, slopes: Tensor) -> Explicit:
+    def row_gradients(self, inputs: Tensor, output_gradients: Tensor) -> Explicit:
         """The engine's rule, for the latest pass."""
         tape = self._tape
-        at_inputs, at_state = tape.at_gates(slopes)
+        at_inputs, at_state = tape.at_gates(output_gradients)
         for_inputs = _by_row(at_inputs)
         for_state = for_inputs if at_state is at_inputs else _by_row(at_state)
         biases = torch.cat([for_inputs.sum(2), for_state.sum(2)], 2)
@@ -97,17 +97,19 @@ class _Tape:
 
     def __init__(self, layer: Recurrent, steps: Tensor, mask: Tensor | None) -> None:
         self.directions = layer.directions
-        self.steps = _in_lanes([steps] * self.directions)
+        self.steps = _rows_last([steps] * self.directions)
         self.weight = layer.input_weight.detach()
         for_inputs, for_state = layer.bias.detach()[:, :, None].chunk(2, 1)
-        skipped = None if mask is None else _in_lanes([mask[:, :, None]] * self.directions) == 0
+        skipped = None if mask is None else _rows_last([mask[:, :, None]] * self.directions) == 0
         gates = (self.weight @ self.steps).add_(for_inputs)
         self.run = _RUNS[layer.cell](gates, layer.state_weight.detach(), for_state, skipped)
         self._at_gates: tuple[Tensor, Tensor] | None = None
 
-    def at_gates(self, slopes: Tensor) -> tuple[Tensor, Tensor]:
+    def at_gates(self, output_gradients: Tensor) -> tuple[Tensor, Tensor]:
         """The gradients at the gates, computed once for both the earlier layers and the engine."""
-        self._at_gates = self._at_gates or self.run.back(_in_lanes(slopes.chunk(self.directions, 2)))
+        self._at_gates = self._at_gates or self.run.back(
+            _rows_last(output_gradients.chunk(self.directions, 2))
+        )
         return self._at_gates
 
 
@@ -118,24 +120,24 @@ class _Through(torch.autograd.Function):
         return torch.cat(_in_step_order(context.tape.run.states[1:]), 1).permute(2, 0, 1)
 
     @staticmethod
-    def backward(context: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
-        at_steps = context.tape.weight.mT @ context.tape.at_gates(slopes)[0]
+    def backward(context: Any, output_gradients: Tensor) -> tuple[Tensor | None, ...]:
+        at_steps = context.tape.weight.mT @ context.tape.at_gates(output_gradients)[0]
         return reduce(torch.add, _in_step_order(at_steps)).permute(2, 0, 1), None, None, None
 
 
-def _in_lanes(ways: Sequence[Tensor]) -> Tensor:
+def _rows_last(ways: Sequence[Tensor]) -> Tensor:
     """Stack one (rows, steps, units) tensor for each direction in the cells' layout, each in its reading order."""
     rows, steps, units = ways[0].shape
-    lanes = ways[0].new_empty(steps, len(ways), units, rows)
+    rows_last = ways[0].new_empty(steps, len(ways), units, rows)
     for backward, way in enumerate(ways):
-        lanes[:, backward] = way.permute(1, 2, 0).flip(0) if backward else way.permute(1, 2, 0)
-    return lanes
+        rows_last[:, backward] = way.permute(1, 2, 0).flip(0) if backward else way.permute(1, 2, 0)
+    return rows_last
 
 
-def _in_step_order(lanes: Tensor) -> list[Tensor]:
-    return [way.flip(0) if backward else way for backward, way in enumerate(lanes.unbind(1))]
+def _in_step_order(rows_last: Tensor) -> list[Tensor]:
+    return [way.flip(0) if backward else way for backward, way in enumerate(rows_last.unbind(1))]
 
 
-def _by_row(lanes: Tensor) -> Tensor:
+def _by_row(rows_last: Tensor) -> Tensor:
     """Rearrange to (rows, directions, steps, units)."""
-    return lanes.permute(3, 1, 0, 2).contiguous()
+    return rows_last.permute(3, 1, 0, 2).contiguous()

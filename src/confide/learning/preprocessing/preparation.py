@@ -107,7 +107,7 @@ def prepare(plan: Plan, *, noise: float) -> Steps[Prepared]:
     of_vector = scaling.vector_variance(study, count.weight, preconditioned=plan.has("second moment"))
     transform, variances = scaling.standardising(study, sums.columns, sums.squares, blur, limit, of_vector)
     withheld = plan.screen.withheld(transform.width)
-    grid = scaling.Grid.of(study, count.patients, of_vector)
+    grid = scaling.Rounding.of(study, count.patients, of_vector)
     transform, variances = grid.scaling(*scaling.withholding(study, transform, variances, withheld))
     row_norm = math.sqrt(max(1, variances.sum()))
 

@@ -103,7 +103,7 @@ def withholding(
     return transform.but(centre=centre, scale=scale), variances
 
 
-class Grid(NamedTuple):
+class Rounding(NamedTuple):
     """What an exact study rounds its moments to, since differences of exact ones give single patients' values.
 
     `step` is what about twice the smallest group adds to a mean of standardised values, and 0 rounds nothing.

@@ -3,19 +3,20 @@
 from collections.abc import Iterator
 
 from confide.learning.report.performance import file_name
-from confide.report.blocks import Block, Figure, Figures, Section, Text
+from confide.report.blocks import Block, Figure, Figures, PageSection, Paragraph
 from confide.report.charts import BLUE, GREY, ORANGE, Estimate, around, forest
 from confide.report.facts import Record
 from confide.report.words import UNDEFINED, WITHOUT_PRIVACY, plain
 from confide.study import Study
 
 
-def yardsticks(study: Study, comparison: Record) -> Section:
+def yardsticks(study: Study, comparison: Record) -> PageSection:
     warning = (
         f"{WITHOUT_PRIVACY} This section is outside the guarantee: remove it before sharing real results."
     )
-    return Section(
-        "Against pooling, and each site alone", [Text(warning, "warning"), *_yardsticks(study, comparison)]
+    return PageSection(
+        "Against pooling, and each site alone",
+        [Paragraph(warning, "warning"), *_yardsticks(study, comparison)],
     )
 
 

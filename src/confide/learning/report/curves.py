@@ -76,7 +76,9 @@ def calibration(head: Head, record: Record) -> Chart | None:
         return None
     values = [value for point in points for value in (point["predicted"], *point["observed_interval"])]
     x, y = (
-        around(f"{side} {head.noun}", values if head.range else [0, *values], percent=not head.range)
+        around(
+            f"{side} {head.noun}", values if head.continuous else [0, *values], percent=not head.continuous
+        )
         for side in ("Predicted", "Observed")
     )
     plot = Plot("Calibration", x, y)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from confide.learning.report import curves
 from confide.learning.report.summary import finding, head_records
-from confide.report.blocks import Block, Figure, Figures, Section, Table, Text
+from confide.report.blocks import Block, Figure, Figures, PageSection, PageTable, Paragraph
 from confide.report.charts import BLUE, INK, Estimate, around, forest
 from confide.report.facts import Record
 from confide.report.words import SWAMPED, absence, estimate, plain
@@ -34,17 +34,17 @@ _CURVES = {
 _MOST_FEATURES = 20
 
 
-def outcome_sections(study: Study, metrics: Record) -> Iterator[Section]:
+def outcome_sections(study: Study, metrics: Record) -> Iterator[PageSection]:
     for index, name in enumerate(study.outcomes):
         outcome = metrics["outcomes"][name]
         if "bands" in outcome:
-            yield Section(f"Severity bands: {name}", _bands(study, name, outcome))
+            yield PageSection(f"Severity bands: {name}", _bands(study, name, outcome))
         for number, (head, record) in enumerate(head_records(study, metrics)):
             if head.outcome == name:
                 blocks = _head(study, head, record, file_name(head.name, number))
-                yield Section(f"Performance: {head.title}", list(blocks))
+                yield PageSection(f"Performance: {head.title}", list(blocks))
         if outcome.get("features"):
-            yield Section(
+            yield PageSection(
                 f"Features: {name}", [_features(study, outcome["features"], file_name(name, index))]
             )
 
@@ -62,28 +62,28 @@ def undrawn(study: Study, what: str) -> str:
 
 def _head(study: Study, head: Head, record: Record, stem: str) -> Iterator[Block]:
     if "patients" not in record:
-        yield Text(finding(study, head, record))
+        yield Paragraph(finding(study, head, record))
         return
     rows = [
         (title, meaning, estimate(record, name, head)) for name, (title, meaning) in head.measures.items()
     ]
     caption = "Performance on the test patients."
-    if head.range and record["error_cap"] < head.width:
+    if head.continuous and record["error_cap"] < head.width:
         caption += f" To keep the noise down, an error counts up to {record['error_cap']:.3g} points."
-    yield Table(caption, ("Measure", "Meaning", "Estimate (95% interval)"), rows, words=2)
+    yield PageTable(caption, ("Measure", "Meaning", "Estimate (95% interval)"), rows, words=2)
     drawn = []
     for name, (draw, title, legend) in _CURVES.items():
-        if name == "calibration" or not head.range:
+        if name == "calibration" or not head.continuous:
             chart = draw(head, record)
             drawn.append(
                 Figure(f"{stem}-{name}", f"{title}, {legend}" if chart else undrawn(study, title), chart)
             )
     yield Figures(drawn)
-    if not head.range:
+    if not head.continuous:
         yield _thresholds(study, head, record["thresholds"])
         for half in (row for row in record["thresholds"] if "mcc" in row):
             found = (f"{title} {estimate(half, name, head)}" for name, title in _AT_HALF.items())
-            yield Text(f"At the threshold of 50%: {'; '.join(found)}.")
+            yield Paragraph(f"At the threshold of 50%: {'; '.join(found)}.")
     if "subgroups" in record:
         yield from _groups(study, head, record, record["subgroups"], "subgroup", f"{stem}-subgroups")
     if "sites" in record:
@@ -98,12 +98,12 @@ def _thresholds(study: Study, head: Head, thresholds: Sequence[Record]) -> Block
         if not all(absence(row, name) for name in names)
     ]
     if not rows:
-        return Text(undrawn(study, "The table of thresholds"), "absent")
+        return Paragraph(undrawn(study, "The table of thresholds"), "absent")
     caption = (
         "Flagging patients at or above a predicted risk. The thresholds come from a fixed list, and none was "
         "tuned on an outcome. PPV and NPV are the positive and negative predictive values."
     )
-    return Table(caption, ("Threshold", *_DECISIONS.values(), "Net benefit"), rows)
+    return PageTable(caption, ("Threshold", *_DECISIONS.values(), "Net benefit"), rows)
 
 
 def _groups(
@@ -140,7 +140,7 @@ def _groups(
         benefit = [] if threshold is None else [f"Net benefit at {threshold:.0%}"]
         headers = (noun.capitalize(), "Patients", title, *columns.values(), *benefit)
         counts = "" if study.privacy.exact else " The counts carry noise too."
-        yield Table(f"Performance by {noun}, with 95% intervals.{counts}", headers, table)
+        yield PageTable(f"Performance by {noun}, with 95% intervals.{counts}", headers, table)
     if unshown:
         cause = (
             f"Not shown singly, so that no figure is of fewer than {study.privacy.min_group} patients with or "
@@ -148,10 +148,10 @@ def _groups(
             if study.privacy.exact
             else "Not shown, as the privacy noise swamps every figure"
         )
-        yield Text(f"By {noun}. {cause}: {'; '.join(unshown)}.", "absent")
+        yield Paragraph(f"By {noun}. {cause}: {'; '.join(unshown)}.", "absent")
     if sum(row.value is not None for row in points[1:]) > 1:
         axis = around(
-            title, [end for row in points for end in row.interval] + ([] if head.range else [0.5, 1])
+            title, [end for row in points for end in row.interval] + ([] if head.continuous else [0.5, 1])
         )
         chart = forest(f"{title} by {noun}", points, axis, points[0].value)
         yield Figures([Figure(stem, f"{title} by {noun}, with 95% intervals.", chart)])
@@ -172,12 +172,12 @@ def _bands(study: Study, name: str, outcome: Record) -> list[Block]:
         for label, band in zip(labels, outcome["bands"], strict=True)
     ]
     return [
-        Text(
+        Paragraph(
             f"The likeliest band is the observed one: {estimate(outcome, 'band_accuracy', head)}. "
             f"It is at most one band off: {estimate(outcome, 'within_one_band', head)}. "
             "The sections below judge the risk of reaching each band."
         ),
-        Table("Test patients in each band, with 95% intervals.", ("Band", "Observed", "Likeliest"), rows),
+        PageTable("Test patients in each band, with 95% intervals.", ("Band", "Observed", "Likeliest"), rows),
     ]
 
 

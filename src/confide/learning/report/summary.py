@@ -46,7 +46,7 @@ def mean_finding(study: Study, metrics: Record) -> Iterator[str]:
 
 
 def finding(study: Study, head: Head, record: Record) -> str:
-    name = "mae" if head.range else "auc"
+    name = "mae" if head.continuous else "auc"
     if record.get("hidden"):
         return (
             f"No figure is shown, since it would describe fewer than {study.privacy.min_group} test patients: "
@@ -63,7 +63,7 @@ def finding(study: Study, head: Head, record: Record) -> str:
             "It takes more patients, a larger test share or a larger ε."
         )
     value, ends = number(record[name], name, head), interval(record, name, head)
-    if head.range:
+    if head.continuous:
         explained = "" if absence(record, "r2") else f" R² is {estimate(record, 'r2', head)}."
         return f"Predictions are off by {value} points on average (95% interval {ends}).{explained}"
     doubt = " It may be no better than chance." if record["auc_interval"][0] <= 0.5 else ""

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from confide.learning.report.summary import mean_finding
-from confide.report.blocks import Section, Table, Text
+from confide.report.blocks import PageSection, PageTable, Paragraph
 from confide.report.facts import Record
 from confide.report.words import estimate, listed
 from confide.study import Study
 
 
-def together_sections(study: Study, metrics: Record) -> Iterator[Section]:
+def together_sections(study: Study, metrics: Record) -> Iterator[PageSection]:
     if "patterns" not in metrics:
         return
     heads = [study.heads[place] for place in study.binary_heads]
@@ -26,6 +26,7 @@ def together_sections(study: Study, metrics: Record) -> Iterator[Section]:
         "threshold of 50%, with 95% intervals."
     )
     headers = "Positive for", "Share", "Right on all", *(f"Right on {head.name}" for head in heads)
-    yield Section(
-        "The outcomes together", [*map(Text, mean_finding(study, metrics)), Table(caption, headers, rows)]
+    yield PageSection(
+        "The outcomes together",
+        [*map(Paragraph, mean_finding(study, metrics)), PageTable(caption, headers, rows)],
     )

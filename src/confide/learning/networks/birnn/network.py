@@ -70,7 +70,7 @@ class BiRNN(Logistic):
         heads = [len(outcome.heads(name)) for name, outcome in study.outcomes.items()]
         self.towers = nn.ModuleList(Tower(settings.activation, width, count) for count in heads)
         self.rate = settings.dropout
-        self.draws = len(heads) * 2 * width if self.rate else 0
+        self.random_inputs = len(heads) * 2 * width if self.rate else 0
         self.block = min(576, max(32, 2**17 // (windows.days * width * count)))
         self.pace = min(1, DEFAULT_WIDTH / width)
         low, high = (

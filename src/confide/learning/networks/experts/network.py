@@ -39,7 +39,7 @@ class Experts(Logistic):
             for name, outcome in study.outcomes.items()
         )
         self.contrast, self.view_noise = settings.contrast, settings.view_noise
-        self.draws = 2 * inputs
+        self.random_inputs = 2 * inputs
         self.pace = min(0.5, 4 / math.sqrt(inputs))
 
     def forward(self, rows: Tensor, draws: Tensor | None = None) -> Tensor:

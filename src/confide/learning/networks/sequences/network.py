@@ -98,7 +98,7 @@ class DeepMood(_OnSequences):
         fusion = FUSIONS[settings.fusion]
         self.fusion = fusion(views, 2 * width, settings.factors, len(study.heads))
         self.rate = settings.dropout
-        self.draws = views * 2 * width if self.rate else 0
+        self.random_inputs = views * 2 * width if self.rate else 0
 
     def forward(self, rows: Tensor, *arrays: Tensor) -> Tensor:
         views = len(self.views)
@@ -123,7 +123,7 @@ class BiLSTM(_OnSequences):
             layer.input_weight.data *= gain
         self.output = nn.Linear(2 * second, len(study.heads), bias=False)
         self.rate = settings.dropout
-        self.draws = 2 * (first + second) if self.rate else 0
+        self.random_inputs = 2 * (first + second) if self.rate else 0
 
     def forward(self, rows: Tensor, steps: Tensor, draws: Tensor | None = None) -> Tensor:  # type: ignore[override]
         (steps, mask), split = _masked(steps), 2 * self.first.width

@@ -40,7 +40,7 @@ class MfccCNN(Logistic):
             weight.data -= weight.data.mean(tuple(range(1, weight.dim())), keepdim=True)
             nn.init.zeros_(bias)
         self.pace = min(0.05, 4 / max(widths))
-        self.draws = sum(self.widths) if self.rate else 0
+        self.random_inputs = sum(self.widths) if self.rate else 0
 
     def forward(self, rows: Tensor, mfccs: Tensor, draws: Tensor | None = None) -> Tensor:  # type: ignore[override]
         maps = mfccs.masked_fill(mfccs.isnan(), 0)[:, None]

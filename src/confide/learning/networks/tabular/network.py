@@ -28,7 +28,7 @@ class SVM(Logistic):
     curvature = 0.25
 
     @staticmethod
-    def slopes(logits: Tensor, targets: Tensor) -> Tensor:
+    def output_gradients(logits: Tensor, targets: Tensor) -> Tensor:
         # With the margins at ±2, this touches the cross-entropy's gradient at 0, so the same steps suit it.
         return ((1 - targets) * (2 + logits).relu() - targets * (2 - logits).relu()) / 4
 

@@ -38,7 +38,7 @@ class _OnWords(Logistic):
         units = self.build(feature.width, settings)
         self.output = nn.Linear(units, len(study.heads), bias=False)
         self.rate = settings.dropout
-        self.draws = units if self.rate else 0
+        self.random_inputs = units if self.rate else 0
 
     def build(self, width: int, settings: WordsLearner) -> int:
         """Make the layers, and return the width of what `summary` gives."""

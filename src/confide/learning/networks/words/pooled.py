@@ -27,10 +27,12 @@ class PooledConvolution(nn.Module):
             return nn.functional.conv1d(steps.mT, self.weight.mT, self.bias).amax(2)
         return _Highest.apply(steps, self.bias, self)  # type: ignore[no-any-return, no-untyped-call]
 
-    def row_gradients(self, inputs: Tensor, slopes: Tensor) -> Explicit:
+    def row_gradients(self, inputs: Tensor, output_gradients: Tensor) -> Explicit:
         """The engine's rule, for the latest pass."""
         patches = inputs.flatten(0, 1).index_select(0, self._places).view(-1, *self.weight.shape)
-        return Explicit({self.weight: patches.mul_(slopes[:, :, None, None]), self.bias: slopes})
+        return Explicit(
+            {self.weight: patches.mul_(output_gradients[:, :, None, None]), self.bias: output_gradients}
+        )
 
 
 class _Highest(torch.autograd.Function):
@@ -48,9 +50,12 @@ class _Highest(torch.autograd.Function):
         return highest.flatten(1).clone()
 
     @staticmethod
-    def backward(context: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, output_gradients: Tensor) -> tuple[Tensor | None, ...]:
         if not context.needs_input_grad[0]:
             return None, None, None
-        at_steps, at_patches = slopes.new_zeros(context.shape), slopes[:, :, None, None] * context.weight
+        at_steps, at_patches = (
+            output_gradients.new_zeros(context.shape),
+            output_gradients[:, :, None, None] * context.weight,
+        )
         at_steps.flatten(0, 1).index_add_(0, context.places, at_patches.flatten(0, 2))
         return at_steps, None, None

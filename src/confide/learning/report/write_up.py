@@ -1,4 +1,4 @@
-"""The account of a prediction model, which each analysis that has one adds to."""
+"""The write-up of a prediction model, which each analysis that has one adds to."""
 
 from collections.abc import Sequence
 from typing import NotRequired
@@ -10,7 +10,7 @@ from confide.learning.report.methods import development, methods_paragraph
 from confide.learning.report.performance import outcome_sections
 from confide.learning.report.together import together_sections
 from confide.report import words
-from confide.report.blocks import Account, Block, Figure, Figures, Section, Text
+from confide.report.blocks import Block, Figure, Figures, PageSection, Paragraph, WriteUp
 from confide.report.charts import flow
 from confide.report.facts import Facts, Record
 from confide.report.page import site_blocks
@@ -36,15 +36,15 @@ class Trained(Tested):
     cross_validation: NotRequired[Record]
 
 
-def trained_account(
+def trained_write_up(
     study: Study,
     found: Trained,
     *,
     origin: Sequence[Block] = (),
-    sections: Sequence[Section] = (),
+    sections: Sequence[PageSection] = (),
     about: str = "",
     method: str = "",
-) -> Account:
+) -> WriteUp:
     """For a model that this study fitted. `about` and `method` add a sentence to the summary and the methods."""
     counts = {
         part: words.patients_or_few(study, count["patients"]) for part, count in found["participants"].items()
@@ -56,37 +56,37 @@ def trained_account(
         )
     done = f"{about} It learned from {counts['train']} at {words.sites(found)}, and {tested}.".strip()
     paragraph = methods_paragraph(study, found, "developed", f"{development(study, found)} {method}".strip())
-    training = Section("Training", [Learner.of(study).training_block(study, found)])
+    training = PageSection("Training", [Learner.of(study).training_block(study, found)])
     kind = "Development and validation"
-    return model_account(study, found, kind, done, paragraph, origin, sections, after=[training])
+    return model_write_up(study, found, kind, done, paragraph, origin, sections, after=[training])
 
 
-def model_account(
+def model_write_up(
     study: Study,
     found: Tested,
     kind: str,
     done: str,
     methods: str,
     origin: Sequence[Block],
-    sections: Sequence[Section] = (),
-    after: Sequence[Section] = (),
-) -> Account:
+    sections: Sequence[PageSection] = (),
+    after: Sequence[PageSection] = (),
+) -> WriteUp:
     """`origin` says where the model came from. `sections` go before a simulation's comparison, and `after` after."""
     features = counted(len(study.feature_columns), "feature")
     counts = "the sampling of patients" + ("" if study.privacy.exact else " and the privacy noise")
-    return Account(
+    return WriteUp(
         f"The model predicts {words.defined_outcomes(study)} from {features}. {done}",
         list(summary.findings(study, found)),
         kind=f"{kind} of a prediction model",
         sections=[
-            Section("Participants", [_participants(study, found), *site_blocks(found), *origin]),
+            PageSection("Participants", [_participants(study, found), *site_blocks(found), *origin]),
             *outcome_sections(study, found),
             *together_sections(study, found),
             *sections,
             *([yardsticks(study, found["comparison"])] if "comparison" in found else ()),
             *after,
         ],
-        methods=[Text(methods, "paste")],
+        methods=[Paragraph(methods, "paste")],
         by_site=study.reports_sites,
         has_model=True,
         caution=f"Every interval is a 95% interval that counts {counts}. ",
