@@ -60,7 +60,7 @@ def settings_class(kind: str) -> type[ModelSettings]:
     return found if isinstance(found, type) and issubclass(found, ModelSettings) else ModelSettings
 
 
-class ModelSettings(Section):
+class ModelTable(Section):
     """The keys that the study gives, without the learner's defaults, so that the digest is the same everywhere.
 
     A study whose learner is not installed still loads, because a ledger or a stored result may hold it.

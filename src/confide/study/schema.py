@@ -22,7 +22,7 @@ from confide.study.arrays import Shapes
 from confide.study.consistency import check_together
 from confide.study.features import MAX_FEATURES, Feature
 from confide.study.kinds import StudyArrayFeature, with_kind, without_kind
-from confide.study.model import ModelSettings
+from confide.study.model import ModelTable
 from confide.study.outcomes import Head, Outcome
 from confide.study.pretrained import Pretrained
 from confide.study.row_sources import ROW_SOURCES, RowSource, with_row_source
@@ -65,7 +65,7 @@ class Study(Section):
     )
     privacy: Privacy
     preprocessing: Preprocessing = Preprocessing()
-    model: ModelSettings = ModelSettings()
+    model: ModelTable = ModelTable()
     training: Training = Training()
     report: Report = Report()
     cross_validation: CrossValidation | None = None

@@ -10,7 +10,7 @@ from confide.analyses import screening
 from confide.analyses.analysis import Analysis, refuse_model_settings
 from confide.analyses.describe import table
 from confide.analyses.describe.queries import GroupSums, Histograms
-from confide.analyses.describe.report import Baseline, baseline_write_up
+from confide.analyses.describe.report import BaselineFindings, baseline_write_up
 from confide.analyses.describe.table import HIDDEN, QUANTILES, Cell, with_all
 from confide.analyses.describe.variables import Variable, groups_of, variables_of
 from confide.analyses.result import Result
@@ -33,8 +33,8 @@ _BINS = 16
 _EXACT_ROUNDS = 7
 
 
-class Describe(Analysis[Baseline]):
-    findings = Baseline
+class Describe(Analysis[BaselineFindings]):
+    findings = BaselineFindings
     split = ALL_TRAIN
 
     def phases(self, study: Study) -> dict[str, Phase]:
@@ -109,7 +109,7 @@ class Describe(Analysis[Baseline]):
         }
         return Result(study, None, {"baseline": found})
 
-    def write_up(self, study: Study, findings: Baseline) -> WriteUp:
+    def write_up(self, study: Study, findings: BaselineFindings) -> WriteUp:
         return baseline_write_up(study, findings)
 
 

@@ -20,11 +20,11 @@ class Baseline(TypedDict):
     variables: dict[str, dict[str, Record]]
 
 
-class Baseline(Facts):
+class BaselineFindings(Facts):
     baseline: Baseline
 
 
-def baseline_write_up(study: Study, metrics: Baseline) -> WriteUp:
+def baseline_write_up(study: Study, metrics: BaselineFindings) -> WriteUp:
     found, outcome = metrics["baseline"], next(iter(study.outcomes))
     columns = list(found["patients"])
     rows = [("Patients", *map(_count, found["patients"].values()))]

@@ -10,7 +10,7 @@ Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 def convolution_gradients(
     layer: Convolution, inputs: Tensor, output_gradients: Tensor
 ) -> dict[Tensor, Tensor]:
-    """A row's output_gradients times the patches that the kernel met. Row by row, the patches stay in the cache."""
+    """A row's output gradients times the patches that the filter met. Row by row, they stay in the cache."""
     if any(padding := _padding(layer)):
         inputs = functional.pad(inputs, padding, layer.padding_mode.replace("zeros", "constant"))
     places = range(2, inputs.dim())

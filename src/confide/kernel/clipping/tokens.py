@@ -12,7 +12,7 @@ class Lookups:
         pairs = numbers.reshape(self.count, -1) + entries * torch.arange(self.count)[:, None]
         pairs, places = pairs.flatten().unique(return_inverse=True)
         self.rows, self.numbers = pairs // entries, pairs % entries
-        # An entry's output_gradients are added up first, in the row's own order, since the norm is of their sum.
+        # An entry's gradients are added up first, in the row's own order, since the norm is of their sum.
         self.output_gradients = output_gradients.new_zeros(len(pairs), layer.embedding_dim).index_add_(
             0, places, output_gradients.flatten(0, -2)
         )
