@@ -1,4 +1,4 @@
-"""The contributors' model and method work by either way of listing them."""
+"""The contributors' model, method and analysis work by either way of listing them."""
 
 import subprocess
 import sys
@@ -7,19 +7,22 @@ from pathlib import Path
 import pytest
 from docs.pages import spans
 from docs.reader import Reader
+from support import analyses
 
+from confide.data.synthetic import DEFAULT_PREVALENCE
 from confide.learning.federating import METHODS
+from confide.study.analysis import ANALYSES
 from confide.study.model import MODELS
 
 PAGE = "CONTRIBUTING.md"
+MODULES = ("gated", "capped", "prevalence")
 
 
 def in_the_tables(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
-    names = vars(__import__("gated")) | vars(__import__("capped"))
     lines = [span for span in spans(PAGE) if span.endswith(",")]
-    for table, line in zip((MODELS, METHODS), lines, strict=True):
-        [(name, listed)] = eval(f"{{{line}}}", names).items()
+    for table, line in zip((MODELS, METHODS, ANALYSES), lines, strict=True):
+        [(name, listed)] = eval(f"{{{line}}}").items()
         monkeypatch.setitem(table, name, listed)
 
 
@@ -36,10 +39,13 @@ def test_the_worked_example_learns_and_passes_its_audit(listed, computer, monkey
     try:
         listed(monkeypatch)
         reader.follow()
-        assert Path(sys.modules["gated"].__file__).is_relative_to(computer)
-        assert Path(sys.modules["capped"].__file__).is_relative_to(computer)
+        auc, verdict, women, men, analysis_verdict = capsys.readouterr().out.split()
+        assert all(Path(sys.modules[module].__file__).is_relative_to(computer) for module in MODULES)
+        analyses.holds_the_neighbour_bound("prevalence")
+        analyses.resumes("prevalence", computer)
+        analyses.is_described_to_the_steward("prevalence", computer, capsys)
     finally:
-        for module in ("gated", "capped"):
+        for module in MODULES:
             sys.modules.pop(module, None)
-    auc, verdict = capsys.readouterr().out.split()
+    assert abs((float(women) + float(men)) / 2 - DEFAULT_PREVALENCE) < 0.04 and analysis_verdict == "passed"
     assert float(auc) > 0.65 and verdict == "passed"

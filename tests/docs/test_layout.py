@@ -8,7 +8,6 @@ from pathlib import Path
 import polars as pl
 
 ROOT = Path(__file__).parents[2]
-CORE = ("kernel/gate.py", "queries/**/*.py", "privacy/**/*.py", "sealing/**/*.py")
 PLAIN_SIMULATION = """
 import sys, confide
 study = {
@@ -23,11 +22,11 @@ print(*sys.modules)
 """
 
 
-def test_the_trusted_core_is_as_large_as_stated():
-    files = [file for pattern in CORE for file in (ROOT / "src" / "confide").glob(pattern)]
+def test_the_kernel_is_as_large_as_stated():
+    files = (ROOT / "src" / "confide" / "kernel").rglob("*.py")
     lines = sum(file.read_bytes().count(b"\n") for file in files)
     stated = re.search(r"about\s([\d,]+)\slines", (ROOT / "docs" / "architecture.md").read_text("utf-8"))
-    assert abs(int(stated[1].replace(",", "")) - lines) <= 50
+    assert abs(int(stated[1].replace(",", "")) - lines) <= 0.05 * lines
 
 
 def test_a_plain_simulation_imports_no_other_reader_and_no_partys_home(tmp_path):

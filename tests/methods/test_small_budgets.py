@@ -12,9 +12,8 @@ from confide.federation.steps import drive
 from confide.learning.federating.relevance import Relevance
 from confide.learning.federating.start import starting_point
 from confide.learning.preprocessing import scaling
-from confide.learning.preprocessing.moments import Moments
+from confide.learning.preprocessing.moments import Moments, MomentSums
 from confide.learning.preprocessing.preparation import prepare
-from confide.learning.totals import MomentSums
 
 STUDY = cohorts.study()
 

@@ -11,13 +11,13 @@ from support import cohorts
 import confide
 from confide.analyses.direct import directly, fit_directly
 from confide.data.loading import load_records
+from confide.federation.census import Count
 from confide.federation.steps import Total, drive
 from confide.kernel.patients.parts import PARTS, pooled, split
 from confide.learning.federating.rounds import Rounds
 from confide.learning.federating.start import starting_point
 from confide.learning.federating.validation import LOSS_CAP
 from confide.learning.preprocessing.preparation import prepare
-from confide.learning.totals import Count
 from confide.network.local import Consortium
 
 NEW = cohorts.cohort(5000, seed=99)

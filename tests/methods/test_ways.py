@@ -16,6 +16,7 @@ import confide
 from confide.analyses.direct import directly, fit_directly
 from confide.data.loading import load_records
 from confide.errors import ConfideError
+from confide.federation.census import Count
 from confide.federation.steps import Total, drive
 from confide.kernel.randomness import Randomness
 from confide.learning.federating import METHODS, fedadam, method_of
@@ -25,7 +26,6 @@ from confide.learning.federating.robust import trimmed_mean
 from confide.learning.federating.rounds import Rounds
 from confide.learning.federating.start import starting_point
 from confide.learning.preprocessing.preparation import prepare
-from confide.learning.totals import Count
 
 NEW = cohorts.cohort(4000, seed=99)
 BEST_AUC = roc_auc_score(NEW["ill"], NEW["risk"])

@@ -1,7 +1,10 @@
 """How many patients there are."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
+from confide.federation.steps import Total
 from confide.kernel.mechanisms import ClippedSum
 from confide.kernel.patients.parts import Part
 from confide.study import Study
@@ -25,3 +28,23 @@ class Census(ClippedSum):
 
     def without_outcome(self, study: Study) -> Vector:
         return np.array([0.0, 1.0, 0.0][: self.size(study)])
+
+
+class Count(NamedTuple):
+    """Patients with an outcome and without one. `weight` divides the part's other totals into means."""
+
+    patients: float
+    without_outcome: float
+    weight: float
+    noise: float
+
+    @classmethod
+    def of(cls, census: Total) -> Self:
+        patients, without_outcome, *rows = census.values.tolist()
+        # A divisor lost in its own noise would blow every mean up.
+        weight = max(rows[0] if rows else patients, 2 * census.noise, 1.0)
+        return cls(patients, without_outcome, weight, census.noise)
+
+    def figures(self) -> dict[str, float]:
+        counts = {"patients": self.patients, "without_outcome": self.without_outcome}
+        return {**{name: max(0, round(count)) for name, count in counts.items()}, "noise": self.noise}

@@ -4,14 +4,13 @@ import math
 
 from confide.data.encoding import Encoding
 from confide.errors import ConfideError
-from confide.federation.census import Census
+from confide.federation.census import Census, Count
 from confide.federation.steps import Ask, Plan, Steps
 from confide.kernel.schedule import MAX_BATCHES, Phase
 from confide.learning.federating.local_training import batch_size
 from confide.learning.federating.start import starting_point
 from confide.learning.learner import MAX_WEIGHTS, Begin, Fitted, Learner, Validating
 from confide.learning.preprocessing import preparation
-from confide.learning.totals import Count
 from confide.study import Study
 
 MAX_COLUMNS = 20_000

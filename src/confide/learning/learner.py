@@ -12,11 +12,11 @@ from confide.study import Study
 from confide.study.model import MODELS, ModelSettings
 
 if TYPE_CHECKING:
+    from confide.federation.census import Count
     from confide.learning.federating.start import Start
     from confide.learning.networks.base import Model
     from confide.learning.predictor import Predictor
     from confide.learning.preprocessing.preparation import Prepared
-    from confide.learning.totals import Count
 
 MAX_WEIGHTS = 10_000_000
 Begin = Callable[[Plan, "Prepared"], "Start"]

@@ -19,12 +19,11 @@ from confide.kernel.schedule import Phase
 from confide.learning import cross_validation, fitting
 from confide.learning.evaluation import evaluating
 from confide.learning.evaluation.groups import row
-from confide.learning.evaluation.tally import Tally
+from confide.learning.evaluation.tally import Tally, readings
 from confide.learning.evaluation.tallying import locate
 from confide.learning.learner import Validating
 from confide.learning.predictor import Predictor
 from confide.learning.report.write_up import Trained, trained_write_up
-from confide.learning.totals import readings
 from confide.report.blocks import WriteUp
 from confide.report.facts import Record
 from confide.report.words import plain

@@ -17,12 +17,11 @@ from confide.analyses.result import Result
 from confide.analyses.small_groups import Groups
 from confide.data.encoding import Encoding
 from confide.errors import ConfideError
-from confide.federation.census import Census
+from confide.federation.census import Census, Count
 from confide.federation.disclosure import hidden
 from confide.federation.intervals import Array, generator, joined, standard_errors
 from confide.federation.steps import Ask, Plan, Steps
 from confide.kernel.schedule import Phase
-from confide.learning.totals import Count
 from confide.report.blocks import WriteUp
 from confide.study import Study
 from confide.study.analysis import ALL_TRAIN

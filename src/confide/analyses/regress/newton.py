@@ -15,12 +15,11 @@ from confide.analyses.regress.settings import Regression
 from confide.analyses.regress.terms import INTERCEPT, terms_of
 from confide.analyses.small_groups import Groups
 from confide.data.encoding import Encoding
-from confide.federation.census import Census
+from confide.federation.census import Census, Count
 from confide.federation.steps import Ask, Steps
 from confide.kernel.schedule import Phase
 from confide.learning.preprocessing import scaling
-from confide.learning.preprocessing.moments import Moments
-from confide.learning.totals import Count, MomentSums, symmetric
+from confide.learning.preprocessing.moments import Moments, MomentSums, symmetric
 from confide.study import Head, Study
 from confide.values import LARGEST_VALUE, Matrix, Vector
 

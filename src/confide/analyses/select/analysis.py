@@ -18,7 +18,7 @@ from confide.errors import ConfideError
 from confide.extras import lacking
 from confide.federation.steps import Ask, Plan, Steps
 from confide.kernel.schedule import Phase
-from confide.learning.totals import symmetric
+from confide.learning.preprocessing.moments import symmetric
 from confide.report.blocks import WriteUp
 from confide.study import Study
 from confide.values import Vector

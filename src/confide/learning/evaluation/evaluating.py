@@ -3,7 +3,7 @@
 import numpy as np
 
 from confide.errors import ConfideError
-from confide.federation.census import Census
+from confide.federation.census import Census, Count
 from confide.federation.disclosure import ROUNDING, hidden, small
 from confide.federation.intervals import Figures
 from confide.federation.steps import Ask, Plan, Steps
@@ -11,14 +11,13 @@ from confide.kernel.schedule import Phase
 from confide.learning.evaluation.agreement import Bands, Patterns, banded
 from confide.learning.evaluation.groups import ask_sites, by_group, by_subgroup
 from confide.learning.evaluation.influence import COUNT_SCALE, Influence
-from confide.learning.evaluation.tally import SubgroupTally, Tally
+from confide.learning.evaluation.tally import SubgroupTally, Tally, readings
 from confide.learning.evaluation.tallying import Design, locate
 from confide.learning.metrics.evidence import Evidence, combined
 from confide.learning.metrics.heads import head_figures
 from confide.learning.metrics.shares import band_figures, influence_figures
 from confide.learning.metrics.together import mean_figures, pattern_figures
 from confide.learning.predictor import Predictor
-from confide.learning.totals import Count, readings
 from confide.study import Study
 from confide.values import Vector
 

@@ -7,11 +7,10 @@ import numpy as np
 from confide.federation.disclosure import hidden
 from confide.federation.intervals import OTHERS, Figures
 from confide.federation.steps import Ask, Plan, Steps
-from confide.learning.evaluation.tally import SubgroupTally, Tally
+from confide.learning.evaluation.tally import SubgroupTally, Tally, readings
 from confide.learning.evaluation.tallying import Design
 from confide.learning.metrics.evidence import Evidence, Reading, combined, summed
 from confide.learning.metrics.heads import classes, head_figures
-from confide.learning.totals import readings
 
 # By group, a reading for each column.
 Groups = Mapping[str, Sequence[Reading]]

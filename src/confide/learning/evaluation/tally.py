@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from confide.federation.steps import Total
 from confide.kernel.mechanisms import ClippedSum, Contribution, Histogram
 from confide.kernel.patients.parts import Part
 from confide.kernel.query import patients_by_group
-from confide.learning.metrics.evidence import TERMS, error_terms
+from confide.learning.metrics.evidence import TERMS, Reading, error_terms
 from confide.learning.predictor import Predictor
 from confide.learning.scoring import predictions
 from confide.study import Study
@@ -136,3 +137,20 @@ class SubgroupTally(Tally):
             .astype(np.intp)
             for name, groups in zip(study.report.subgroups, self.groups(study), strict=True)
         ]
+
+
+def readings(query: Tally, study: Study, total: Total) -> list[list[Reading]]:
+    """By group, then by column."""
+
+    def reading(column: int, sums: Vector) -> Reading:
+        if not study.privacy.exact:
+            codes, emphasis = query.codes[column], query.emphasis[column]
+            return Reading(sums[:-TERMS], codes, sums[-TERMS:], emphasis, total.noise)
+        cells, people, flat = np.split(sums[:-1], [query.cells, 2 * query.cells])
+        products = flat.reshape(TERMS, TERMS)
+        return Reading(
+            cells, None, products[0], np.ones(TERMS), 0, products, float(sums[-1]), people.reshape(2, -1)
+        )
+
+    groups = total.values.reshape(sum(query.groups(study)), len(query.edges), -1)
+    return [[reading(*column) for column in enumerate(group)] for group in groups]

@@ -7,11 +7,10 @@ import numpy as np
 
 from confide.federation.intervals import Array
 from confide.federation.steps import Ask, Plan, Steps
-from confide.learning.evaluation.tally import SubgroupTally, Tally
+from confide.learning.evaluation.tally import SubgroupTally, Tally, readings
 from confide.learning.metrics.bins import Bins, bins_for, ladder
 from confide.learning.metrics.evidence import TERMS, Evidence, Reading
 from confide.learning.predictor import Predictor
-from confide.learning.totals import readings
 from confide.study import Head, Study
 
 # Of the error terms, a yes or no needs three. The weights are relative.

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from confide.federation.census import Count
 from confide.federation.steps import Ask, Plan, Steps, unscored_round
 from confide.learning.federating.start import Start
 from confide.learning.federating.validation import ACCURACY_SCALE, LOSS_CAP, Validation
 from confide.learning.predictor import Predictor
-from confide.learning.totals import Count
 from confide.values import Vector
 
 # The chance that noise alone lets some earlier round win.

@@ -1,13 +1,14 @@
 """Means and spreads, for scaling and for the shared PCA basis."""
 
 import math
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from confide.data.encoding import Encoding
-from confide.kernel.mechanisms import ClippedSum, Contribution, Gram
+from confide.kernel.mechanisms import ClippedSum, Contribution, Gram, triangle
 from confide.kernel.patients.parts import Part
 from confide.learning.preprocessing.transform import Transform
 from confide.study import Study
@@ -85,3 +86,22 @@ class ClassSum(_OnScaledRows):
     def contributions(self, part: Part) -> Matrix:
         weight: Vector = part.weight * (part.targets[:, 0] == self.label)
         return weight[:, None] * self._scaled(part)
+
+
+class MomentSums(NamedTuple):
+    columns: Vector
+    squares: Vector
+    positives: Vector
+    unobserved: Vector
+
+    @classmethod
+    def of(cls, study: Study, moments: Vector) -> Self:
+        sizes = Encoding(study).width, squared_features(study), len(study.heads)
+        return cls(*np.split(moments, np.cumsum(sizes)))
+
+
+def symmetric(values: Vector, width: int) -> NDArray[np.float64]:
+    """The inverse of `triangle`."""
+    matrix, upper = np.zeros((width, width)), np.triu_indices(width)
+    matrix[upper] = matrix.T[upper] = values / triangle(np.ones((width, width)))
+    return matrix

@@ -7,14 +7,13 @@ import numpy as np
 
 from confide.data.encoding import Encoding
 from confide.errors import ConfideError
-from confide.federation.census import Census
+from confide.federation.census import Census, Count
 from confide.federation.steps import Ask, Plan, Steps
 from confide.kernel.schedule import Phase
 from confide.learning.preprocessing import scaling
 from confide.learning.preprocessing.balance import MAX_RATIO, Balance
-from confide.learning.preprocessing.moments import ClassSum, Moments, SecondMoment
+from confide.learning.preprocessing.moments import ClassSum, Moments, MomentSums, SecondMoment, symmetric
 from confide.learning.preprocessing.transform import Transform
-from confide.learning.totals import Count, MomentSums, symmetric
 from confide.study import Study
 from confide.values import Vector
 
