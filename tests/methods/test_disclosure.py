@@ -446,3 +446,8 @@ def test_the_prevalences_give_no_small_pattern(seed):
     known = np.vstack([np.ones(len(patients)), prevalences, unit[~hidden_patterns(patients, 10)]])
     for row in unit[small(patients, 10)]:
         assert np.linalg.matrix_rank(np.vstack([known, row])) > np.linalg.matrix_rank(known)
+
+
+def test_a_feature_of_codes_does_not_take_away_the_warning_about_texts():
+    features = {"note": {"kind": "words"}, "dx": {"column": "codes", "has": "F32"}}
+    assert "inside texts" in " ".join(who_learns_what(study(features=features, model={"kind": "text-cnn"})))

@@ -2,6 +2,7 @@
 
 import pytest
 from pinned.examples import NAMES, ROOT, described, measured, pinned
+from support import cohorts
 
 from confide.study import load_study
 
@@ -19,3 +20,9 @@ def test_the_seeded_result_agrees_to_rounding(name, tmp_path):
     assert described(name)["releases"] == pinned()[name]["releases"]
     for part, numbers in measured(name, tmp_path).items():
         assert numbers == pytest.approx(pinned()[name][part], rel=1e-3, abs=1e-5), part
+
+
+@pytest.mark.parametrize("empty", [{"bands": []}, {"range": None}])
+def test_an_empty_key_of_another_type_of_outcome_changes_no_digest(empty):
+    outcomes = {"ill": cohorts.DOCUMENT["outcomes"]["ill"] | empty}
+    assert cohorts.study(outcomes=outcomes, compare=None).digest == cohorts.study().digest

@@ -89,11 +89,15 @@ def test_the_folds_models_are_not_repeated_nested_or_endless():
             one.but(folds=folds, by_fold=(each,) * len(folds)).check(study)
 
 
-def test_the_thread_count_is_left_alone_and_a_new_one_is_tried_first(monkeypatch):
-    monkeypatch.setattr(torch, "set_num_threads", lambda threads: pytest.fail("it set the thread count"))
-    forward, rows = Forward(torch.nn.Linear(3, 2), lambda: [torch.randn(3)], 32), np.ones((40, 3), np.float32)
-    before, threads = forward(rows), torch.get_num_threads()
-    monkeypatch.setattr(type(forward._blocks), "_treats_alike", lambda *given: False)
-    assert forward(rows).shape == before.shape and forward._blocks.size > 1
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads + 1)
-    assert forward(rows) == pytest.approx(before, abs=1e-6) and forward._blocks.size == 1
+def test_the_callers_threads_make_no_row_round_by_its_position():
+    """Four threads divide 1,024 rows of 67 values so that a few at the end of each share go through scalar code."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        forward = Forward(nn.Sequential(nn.Linear(8, 67), nn.Sigmoid()), lambda: [torch.randn(8)], 1024)
+        for row in np.random.default_rng(0).normal(size=(200, 8)).astype(np.float32):
+            outputs = forward(np.tile(row, (1024, 1)))
+            assert (outputs == outputs[0]).all()
+        assert torch.get_num_threads() == 4
+    finally:
+        torch.set_num_threads(threads)

@@ -106,7 +106,8 @@ def who_learns_what(study: Study) -> list[str]:
         "are known took part. Weights and coefficients are not rounded: they can lean on one unusual patient, such "
         "as the only one in whom two numbers differ, and so show that patient's outcome or values.",
     ]
-    if any(variant.array_shapes for variant in study.variants) and not study.code_columns:
+    only_codes = any(feature.lists_codes for feature in study.array_features.values())
+    if any(variant.array_shapes for variant in study.variants) and not only_codes:
         said.append(
             "The rule does not look inside texts, sequences or images: a model can learn a word or a pattern "
             "that only one patient has."

@@ -166,8 +166,12 @@ def _groups(study: Study, records: Records, key: bytes) -> Iterator[tuple[str, N
     for name, outcome in study.outcomes.items():
         if "train" in used:
             band = records.targets[:, study.places_of(name)].sum(axis=1)
+            defined = _digest(outcome.model_dump_json(exclude_defaults=True))
             for level in range(len(outcome.levels)):
-                yield f"train {_digest(outcome.model_dump_json())} {level}", used["train"] & (band == level)
+                yield (
+                    f"train {defined} {level}",
+                    used["train"] & (band == level),
+                )
     for name, rows in used.items():
         yield f"{name} patients", counts & rows
     yield "all patients", counts

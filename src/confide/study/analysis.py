@@ -76,7 +76,9 @@ def with_analysis(document: dict[str, Any], known: set[str]) -> dict[str, Any]:
     """The document with its task's split, and with the analyses' own tables, which are not `known`, under `tables`."""
     task = str(document.get("task", "train"))
     rules, tables = rules_of(task), dict[str, Settings]()
-    for key in [key for key in document if key not in known]:
+    document = {key: value for key, value in document.items() if key in known or value is not None}
+    # The digest must not depend on the order of the tables in the file.
+    for key in sorted(document.keys() - known, key=str):
         # Only a table that is not the task's own makes every analysis load.
         for owner in (task, *ANALYSES.names()):
             if (settings := rules_of(owner).settings) and settings.table == key:

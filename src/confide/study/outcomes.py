@@ -199,13 +199,14 @@ OUTCOMES: Registry[type[Outcome]] = Registry(
 )
 
 
-def type_of(table: dict[str, Any]) -> type[Outcome]:
-    """The type that an outcome's table names, or ValueError if it has a key of another type."""
+def typed(table: dict[str, Any]) -> tuple[type[Outcome], dict[str, Any]]:
+    """The type that an outcome's table names, and the table. Another type's key must be empty, and is dropped."""
     kind = str(table.get("kind", "binary"))
     if (found := OUTCOMES.find(kind)) is None:
         raise ValueError(f"unknown kind `{kind}`. {nearest(kind, OUTCOMES.names())}")
+    own = dict(table)
     for key in table.keys() - found.model_fields.keys():
-        for other in OUTCOMES:
-            if key in OUTCOMES.load(other).model_fields:
-                raise ValueError(f'`{key}` belongs to `kind = "{other}"`, and this outcome is "{kind}"')
-    return found
+        other = next((other for other in OUTCOMES if key in OUTCOMES.load(other).model_fields), None)
+        if other and own.pop(key) not in (None, [], ()):
+            raise ValueError(f'`{key}` belongs to `kind = "{other}"`, and this outcome is "{kind}"')
+    return found, own

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from confide.registry import Registry
 from confide.study.arrays import Shapes
 from confide.study.features import Feature
-from confide.study.outcomes import Outcome, type_of
+from confide.study.outcomes import Outcome, typed
 from confide.study.section import Section
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class RowSource(Section):
 
     def outcome(self, table: dict[str, Any]) -> Outcome:
         """An outcome from its table in the study."""
-        kind = type_of(table)
+        kind, table = typed(table)
         return kind.model_validate(_without_others_keys(table, kind))
 
     def check(self, study: "Study") -> None:

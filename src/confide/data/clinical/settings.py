@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from confide.study.features import Feature
-from confide.study.outcomes import Outcome, type_of
+from confide.study.outcomes import Outcome, typed
 from confide.study.row_sources import RowSource
 from confide.study.section import Names, Range, Section
 
@@ -162,7 +162,8 @@ class Cohort(RowSource):
             )
         if not {"cutoff", "kind"} & set(table) and table.get("take", "any") == "any":
             table = {"positive": 1} | table
-        return _in_a_window(type_of(table)).model_validate(table)
+        kind, table = typed(table)
+        return _in_a_window(kind).model_validate(table)
 
     def reader(self, source: object) -> "Reader | None":
         from confide.data.clinical.cohort import is_clinical, load_cohort

@@ -14,17 +14,20 @@ from confide.errors import ConfideError
 
 _MEND = "Export the table again, with quotation marks around every value that holds one."
 _SETTING = "write `trust_quotes = true` in the mapping file."
+_NO_SETTING = "export the table without its columns of free text, or as Parquet."
 
 
-def check_quotes(data: bytes, origin: str, layout: Layout, *, trusted: bool) -> None:
+def check_quotes(data: bytes, origin: str, layout: Layout, *, trusted: bool | None) -> None:
     """Refuse doubtful quoting.
 
     With `trusted`, the site vouches that every value with a quotation mark or a line break is quoted.
+    None means that no mapping file applies to this one, so the site has no place to say so.
     """
     lines = pl.read_lines(data).to_series()
     inside = _continued_lines(lines, origin, layout) if b'"' in data else None
     if trusted:
         return
+    otherwise = _NO_SETTING if trusted is None else _SETTING
     # Where the header has a space after each separator, so have the rows.
     padded = f"{layout.separator} " in re.sub(r'"[^"]*"', "", lines[layout.header_lines - 1])
     prose = pl.Series(np.zeros(len(lines), bool)) if padded else _is_prose(lines, layout)
@@ -37,14 +40,14 @@ def check_quotes(data: bytes, origin: str, layout: Layout, *, trusted: bool) -> 
         for start, at in inside.filter(rows).select("first", "at")[:1].iter_rows():
             raise ConfideError(
                 f"{origin}, line {start + 1}: a quotation mark opens a value that takes in line {at + 1}, "
-                f"which could be a row of its own. {_MEND} If the line is truly part of the value, {_SETTING}"
+                f"which could be a row of its own. {_MEND} If the line is truly part of the value, {otherwise}"
             )
         outside = outside.filter(~outside.is_in(pl.concat([inside["first"], inside["at"]]).implode()))
     outside = outside.filter(outside >= layout.header_lines)
     for at in outside.filter(_fits(lines.gather(outside), layout))[:1]:
         raise ConfideError(
             f"{origin}, line {at + 1}: may be a row or a line of prose. Put quotation marks around a value "
-            f"that has several lines. If the line is truly a row, {_SETTING}"
+            f"that has several lines. If the line is truly a row, {otherwise}"
         )
 
 

@@ -114,7 +114,7 @@ class WantedColumns:
     encoding: str | None = None
     sheet: str | None = None
     decimal: Literal[".", ","] | None = None
-    trust_quotes: bool = False
+    trust_quotes: bool | None = None
     # Whether a table with one wanted column would be read, as it would among others or with no patient column.
     one_name_will_do: bool = False
 

@@ -2,7 +2,7 @@
 
 Matrix libraries round a row differently by its position and by the number of rows. One patient's absence would
 then change the others' results, and a lead can choose weights that magnify that change far past any bound.
-So rows go through in padded blocks of one size, and that size is first tried on this very computer.
+So rows go through on one thread, in padded blocks of one size, and that size is first tried on this very computer.
 """
 
 import threading
@@ -53,12 +53,7 @@ class Blocks:
             if type(layer) is nn.Linear:
                 bias = None if layer.bias is None else layer.bias.detach()[:, None]
                 layer.forward = partial(_linear_rows_last, layer.weight.detach(), bias)  # type: ignore[method-assign]
-        self._trial = module, example, largest, compute
-        self._choose_size()
-
-    def _choose_size(self) -> None:
-        module, example, largest, compute = self._trial
-        self._threads = torch.get_num_threads()
+        self._heavy = getattr(module, "heavy", False)
         with torch.random.fork_rng(devices=[]), _with_random_weights(module):
             # torch may take two vectors at a time, and work what is left over by other code.
             first = largest - largest % _SIMD_WIDTH or largest
@@ -83,16 +78,22 @@ class Blocks:
         return [self._copy(each.expand(self.size, *each.shape)) for each in row]
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """Threads divide a block between them, so the size is tried again if the caller has changed their number."""
-        if self._threads != torch.get_num_threads():
-            self._choose_size()
-        if self.device.type == "cpu":
-            yield
-        else:
-            # Kernels chosen by timing, or that add in any order, would not round one way.
-            with self.device, torch.backends.cudnn.flags(True, deterministic=True, allow_tf32=False):
+    def running(self, *, bounded: bool = True) -> Iterator[None]:
+        """On one thread. Several would each finish their share of a block by other code, which rounds otherwise.
+
+        That happens too rarely for the trial to find. Only heavy work that is not `bounded` keeps the caller's threads.
+        """
+        threads = torch.get_num_threads()
+        torch.set_num_threads(threads if self._heavy and not bounded else 1)
+        try:
+            if self.device.type == "cpu":
                 yield
+            else:
+                # Kernels chosen by timing, or that add in any order, would not round one way.
+                with self.device, torch.backends.cudnn.flags(True, deterministic=True, allow_tf32=False):
+                    yield
+        finally:
+            torch.set_num_threads(threads)
 
     def _copy(self, rows: Tensor) -> Tensor:
         """A copy, so that every block has the same layout and alignment. Flat rows are stored column by column."""

@@ -78,7 +78,7 @@ class Engine:
         5 · 10⁻⁵ of one patient's bound.
         """
         total = np.zeros(len(self.weights))
-        with self._blocks.running():
+        with self._blocks.running(bounded=bool(np.isfinite(batch.limits[:1]).all())):
             size = self._blocks.size
             blocks = self._blocks.of((batch.targets, batch.weights, batch.limits, *batch.inputs), rows)
             run = max(1, _ROWS_IN_A_SUBTOTAL // size)
