@@ -19,7 +19,7 @@ def test_one_patient_moves_no_sum_past_its_bound(task):
 def test_it_passes_the_audit(task, monkeypatch):
     # Fewer totals only widen the intervals.
     monkeypatch.setattr(sums, "_NOISY_VALUES", 0)
-    analyses.passes_the_audit(task)
+    analyses.passes_the_audit(analyses.example(task))
 
 
 @pytest.mark.parametrize("task", RUNNABLE)

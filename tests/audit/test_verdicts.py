@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cohorts
+from support import analyses, cohorts
 from support.faults import CLAIM, FAULTS, TASK_TABLES, less_noise, method_study, task_study
 
 import confide
@@ -41,14 +41,10 @@ def test_every_method_passes_with_a_bound_near_the_claim(method, hasty):
     assert 0.7 < found["parts"]["train"] < 1
 
 
-@pytest.mark.parametrize("task", sorted(TASK_TABLES.keys() - {"vertical"}))
+# tests/analyses audits each analysis's own example. These studies ask more kinds of query.
+@pytest.mark.parametrize("task", ["compare_sites", "select", "train", "validate"])
 def test_every_task_passes_with_each_phase_counted(task, hasty):
-    study = task_study(task)
-    found = confide.audit(study, seed=0)
-    assert found["verdict"] == "passed"
-    assert 0.5 < found["lower_bound"] < 1
-    planned = {name: phase.releases for name, phase in schedule_of(study).phases.items()}
-    assert {each["phase"]: each["releases"] for each in found["phases"]} == planned
+    analyses.passes_the_audit(task_study(task))
 
 
 def test_those_studies_hold_every_task_and_every_query_that_has_an_epsilon():

@@ -112,7 +112,7 @@ def test_any_model_and_cohort_give_possible_figures_and_a_report(seed, kind, eps
     if kind == "binary" and epsilon < math.inf:
         assert 0 <= outcome["auc_interval"][0] <= outcome["auc"] <= outcome["auc_interval"][1] <= 1
     counts = {"test": {"patients": size, "without_outcome": 0, "noise": 0}}
-    metrics = {"site_names": ["0"], "participants": counts, "outcomes": {"ill": outcome}}
+    metrics = {"site_names": ["0"], "participants": counts, "outcomes": {"ill": outcome}, "rounds": []}
     assert b"nan" not in render(study, json.loads(json.dumps(metrics, allow_nan=False)))["report.html"]
 
 

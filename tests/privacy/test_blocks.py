@@ -90,14 +90,18 @@ def test_the_folds_models_are_not_repeated_nested_or_endless():
 
 
 def test_the_callers_threads_make_no_row_round_by_its_position():
-    """Four threads divide 1,024 rows of 67 values so that a few at the end of each share go through scalar code."""
+    """Three threads would divide 1,024 rows so that a few at the end of each share go through scalar code."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(4)
+    torch.set_num_threads(3)
     try:
-        forward = Forward(nn.Sequential(nn.Linear(8, 67), nn.Sigmoid()), lambda: [torch.randn(8)], 1024)
-        for row in np.random.default_rng(0).normal(size=(200, 8)).astype(np.float32):
-            outputs = forward(np.tile(row, (1024, 1)))
-            assert (outputs == outputs[0]).all()
-        assert torch.get_num_threads() == 4
+        for width in (67, 100, 131):
+            torch.manual_seed(1)
+            forward = Forward(
+                nn.Sequential(nn.Linear(8, width), nn.Sigmoid()), lambda: [torch.randn(8)], 1024
+            )
+            for row in np.random.default_rng(0).normal(size=(100, 8)).astype(np.float32):
+                outputs = forward(np.tile(row, (1024, 1)))
+                assert (outputs == outputs[0]).all()
+        assert torch.get_num_threads() == 3
     finally:
         torch.set_num_threads(threads)

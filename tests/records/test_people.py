@@ -11,7 +11,6 @@ from records.tabular import refusal, study, write
 from support import brains, cohorts
 
 import confide
-from confide.analyses.vertical.columns import load_own
 from confide.cli import main
 from confide.data.loaded import summarise
 from confide.data.loading import load_records
@@ -31,7 +30,7 @@ def plainly(*cells):
 
 
 def counted(of_study, source, **options):
-    found = summarise(of_study, load_own(of_study, None, source, **options))
+    found = summarise(of_study, load_records(of_study, source, **options))
     return found["patients"], found["patient_column"]
 
 
@@ -145,7 +144,7 @@ def test_the_usual_mapping_follows_the_site_to_other_data(tmp_path):
     data, other = write(tmp_path / "march.csv", VISITS), write(tmp_path / "m.toml", "columns.age.add = 2")
 
     def read(**options):
-        loaded = load_own(study(AGE), None, data, usual=usual, **options)
+        loaded = load_records(study(AGE), data, usual=usual, **options)
         return loaded.patient_column, loaded.records.features[0, 0]
 
     assert read() == ("mrn", 41)
@@ -161,10 +160,10 @@ def test_the_usual_mapping_follows_the_site_to_other_data(tmp_path):
 def test_a_standing_mapping_may_have_rules_for_other_studies(tmp_path):
     data = write(tmp_path / "a.csv", VISITS)
     usual = write(tmp_path / "usual.toml", BY_MRN + "columns.weight.multiply = 2\ncolumns.agee.add = 1")
-    notes = " ".join(load_own(study(AGE), None, data, usual=usual).notes)
+    notes = " ".join(load_records(study(AGE), data, usual=usual).notes)
     assert "columns.weight: not used" in notes and "Did you mean `age`?" in notes
     with pytest.raises(ConfideError, match="Did you mean `id`"):
-        load_own(study(AGE), None, data, usual=write(usual, 'columns.idd.column = "mrn"'))
+        load_records(study(AGE), data, usual=write(usual, 'columns.idd.column = "mrn"'))
 
 
 def test_check_names_the_patient_column(tmp_path, capsys):

@@ -1,4 +1,4 @@
-"""What every analysis must do, whatever it computes. Each check takes the analysis's name. Patients are synthetic."""
+"""What every analysis must do, whatever it computes. Patients are synthetic."""
 
 import json
 import re
@@ -107,11 +107,18 @@ def holds_the_neighbour_bound(task):
     assert {phase: share for phase, share in moved.items() if share > 1 + 1e-5} == {}
 
 
-def passes_the_audit(task):
-    found = confide.audit(example(task), seed=0)
+def passes_the_audit(study):
+    """With a bound near the claim, and every release counted."""
+    found = confide.audit(study, seed=0)
+    if ANALYSES.load(study.task).unaudited:
+        assert found["verdict"] == "no claim"
+        return
     # What linked sites tell each other is attacked in part only, and the audit says so.
-    expected = "incomplete" if example(task).linked_sites else "passed"
-    assert found["verdict"] == ("no claim" if ANALYSES.load(task).unaudited else expected)
+    assert found["verdict"] == ("incomplete" if study.linked_sites else "passed")
+    assert 0.5 < found["lower_bound"] < 1
+    if not study.linked_sites:
+        planned = {name: phase.releases for name, phase in pipeline.schedule_of(study).phases.items()}
+        assert {each["phase"]: each["releases"] for each in found["phases"]} == planned
 
 
 class _Crash(Exception):

@@ -16,7 +16,7 @@ CLAIM = {"epsilon": 1.0, "delta": 1e-5}
 BANDS = {"instrument": "phq9", "items": [f"q{item}" for item in range(9)], "kind": "bands"}
 # With the methods, they hold every query that a study with an ε can ask.
 TASK_TABLES = {
-    "compare": {"compare": {"models": ["logistic", "forest"]}},
+    "compare": {"compare": {"models": ["logistic", "tree"]}},
     "compare_sites": {"preprocessing": {"balance": "smote"}},
     "describe": {},
     "regress": {},

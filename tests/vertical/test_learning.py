@@ -123,7 +123,7 @@ def test_the_commands_check_one_sites_data_and_simulate_with_an_outcome_site_tha
     [
         ({"privacy": {"epsilon": float("inf")}}, "nearly every true outcome"),
         ({"privacy": {"epsilon": 5.0}}, "Give 4 or less"),
-        ({"task": "train"}, "go together"),
+        ({"task": "train"}, 'needs task = "vertical"'),
         ({"task": "vertical_predict"}, "vertical.model"),
         ({"data": {}}, "data.patient"),
         ({"training": {"rounds": 3}}, "training: a vertical study has no use"),

@@ -80,10 +80,7 @@ class Analysis(StudyRules, ABC, Generic[F]):
 
     def why_no_model(self, study: Study) -> str:
         """For whoever tries to predict with a result that has no model."""
-        return (
-            f'`{study.name}` has task = "{study.task}", so its result holds no model to apply. '
-            "Its findings are in report.html and metrics.json. Give the result of a study that trains one."
-        )
+        return holds_no_model(study)
 
     def check_saved(self, study: Study, saved: "Result") -> None:
         """Raise ConfideError unless the study can use this saved model."""
@@ -142,6 +139,13 @@ class Analysis(StudyRules, ABC, Generic[F]):
     ) -> "Result":
         """The lead's part, in place of `run`."""
         raise NotImplementedError
+
+
+def holds_no_model(study: Study) -> str:
+    return (
+        f'`{study.name}` has task = "{study.task}", so its result holds no model to apply. '
+        "Its findings are in report.html and metrics.json. Give the result of a study that trains one."
+    )
 
 
 def analysis_of(study: Study) -> Analysis[Any]:

@@ -14,7 +14,7 @@ import polars as pl
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from confide.analyses.analysis import Analysis, analysis_of
+from confide.analyses.analysis import Analysis, holds_no_model
 from confide.data.loading import load_records
 from confide.data.pretrained.weights import fetch
 from confide.data.sources import Source
@@ -25,7 +25,7 @@ from confide.learning.personal import FOLDER, Personal, personal_file
 from confide.learning.predictions import prediction_table, with_days
 from confide.learning.predictor import Predictor
 from confide.learning.preprocessing.transform import Transform
-from confide.report import folder
+from confide.report import folder, words
 from confide.report.blocks import Page, WriteUp
 from confide.report.page import page_of
 from confide.study import Study, parse_study
@@ -55,8 +55,15 @@ class Result:
     def model(self) -> Predictor:
         """The predictor, for what cannot do without one."""
         if self.predictor is None:
-            raise ConfideError(analysis_of(self.study).why_no_model(self.study), ErrorCode.RESULT)
+            why = self._analysis.why_no_model(self.study) if self._analysis else holds_no_model(self.study)
+            raise ConfideError(why, ErrorCode.RESULT)
         return self.predictor
+
+    @property
+    def _analysis(self) -> Analysis[Any] | None:
+        """A result can be read where the plugin that made it is not installed."""
+        found = ANALYSES.find(self.task or self.study.task)
+        return cast(Analysis[Any], found()) if found else None
 
     def personal_model(self, site: str | None = None) -> Personal | None:
         """That of a simulated `site`, or else this site's own if it has one."""
@@ -97,8 +104,11 @@ class Result:
 
     def write_up(self) -> WriteUp:
         """The findings in words, as the analysis that made them tells them."""
-        analysis = cast(Analysis[Any], ANALYSES.load(self.task or self.study.task)())
+        analysis = self._analysis
         with self._trusting_no_metric():
+            if analysis is None:
+                done = f"The task “{self.study.task}” ran at {words.sites(self.metrics)}."
+                return WriteUp(done, ["It is not installed here. The figures are in metrics.json."])
             return analysis.write_up_of(self.study, self.metrics)
 
     def page(self) -> Page:

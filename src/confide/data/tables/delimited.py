@@ -39,6 +39,9 @@ def read_delimited(data: bytes, origin: str, request: WantedColumns) -> list[Tab
     if not places:
         return [Table(origin, (), tuple(layout.header))]
     data, notes = _without_footer(data, origin, layout)
+    if b'"' not in data:
+        # Each line is then a row, so too many are refused before any is looked at.
+        limits.check_shape(origin, data.count(b"\n") - layout.header_lines, len(places))
     check_quotes(data, origin, layout, trusted=request.trust_quotes)
     try:
         table = _read(data, origin, layout, places, request)
