@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import scoring
 from support.bounds import SEEDS, hostile_predictor
-from support.reports import render
 
+from confide.analyses.result import Result
 from confide.federation.steps import Total, drive
 from confide.kernel.patients.parts import pooled
 from confide.learning.evaluation import evaluating
@@ -112,8 +112,10 @@ def test_any_model_and_cohort_give_possible_figures_and_a_report(seed, kind, eps
     if kind == "binary" and epsilon < math.inf:
         assert 0 <= outcome["auc_interval"][0] <= outcome["auc"] <= outcome["auc_interval"][1] <= 1
     counts = {"test": {"patients": size, "without_outcome": 0, "noise": 0}}
-    metrics = {"site_names": ["0"], "participants": counts, "outcomes": {"ill": outcome}, "rounds": []}
-    assert b"nan" not in render(study, json.loads(json.dumps(metrics, allow_nan=False)))["report.html"]
+    metrics = {"site_names": ["0"], "participants": counts, "outcomes": {"ill": outcome}}
+    metrics["validated_model"] = {"study": "earlier", "sites": [], "fingerprint": "0" * 64}
+    result = Result(study, None, json.loads(json.dumps(metrics, allow_nan=False)), task="validate")
+    assert b"nan" not in result.report()["report.html"]
 
 
 @pytest.mark.parametrize("lost_at", ["test outcomes", "test ranks", "test subgroups", "test sites"])
