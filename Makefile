@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint figures
+.PHONY: demo test test-slow lint figures
 
 demo: .venv/product
 	$(BIN)/confide demo
 
 test: .venv/installed
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+test-slow: .venv/installed
+	$(BIN)/pytest -n 2 -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check

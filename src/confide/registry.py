@@ -1,11 +1,19 @@
 """Finding an extension by the name that a study gives it: one of ours, or one that this party installed itself."""
 
-from importlib.metadata import EntryPoint, entry_points
+import sys
+from functools import cache
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from typing import Generic, TypeVar, cast
 
 from confide.errors import ConfideError, nearest
 
 T = TypeVar("T")
+
+
+@cache
+def _installed(group: str, *path: str) -> EntryPoints:
+    """Looking reads every installed package's metadata, so it is done once for each import `path`."""
+    return entry_points(group=group)
 
 
 class Registry(dict[str, str | T], Generic[T]):
@@ -23,11 +31,11 @@ class Registry(dict[str, str | T], Generic[T]):
 
     def names(self) -> list[str]:
         """Ours, and then those of other packages."""
-        return [*self, *sorted(entry_points(group=self._group).names - self.keys())]
+        return [*self, *sorted(_installed(self._group, *sys.path).names - self.keys())]
 
     def find(self, name: str) -> T | None:
         if name not in self:
-            theirs = entry_points(group=self._group)
+            theirs = _installed(self._group, *sys.path)
             return cast(T, theirs[name].load()) if name in theirs.names else None
         if isinstance(listed := self[name], str):
             self[name] = EntryPoint(name, listed, self._group).load()

@@ -34,7 +34,10 @@ def hasty(monkeypatch):
     monkeypatch.setattr(sums, "_NOISY_VALUES", 0)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "method",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name not in ("fedsgd", "fedavg"))) for name in METHODS],
+)
 def test_every_method_passes_with_a_bound_near_the_claim(method, hasty):
     found = confide.audit(method_study(method, data=NO_TEST_PART), seed=0)
     assert found["verdict"] == "passed"

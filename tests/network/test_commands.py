@@ -74,6 +74,7 @@ def test_restart_gives_up_an_unfinished_run_at_the_sites_too(consortium, study):
     assert ash.studies()[-2]["state"] == "abandoned" and charged_once(ash, study)
 
 
+@pytest.mark.slow
 def test_the_network_demo_leaves_a_result_and_no_process(tmp_path):
     before = set(psutil.Process().children(recursive=True))
     result = confide.demo(tmp_path / "demo", network=True)

@@ -40,6 +40,7 @@ def test_a_lead_killed_at_each_point_of_a_request_resumes(consortium, study):
     assert not any(consortium.folder.glob(f".{study.stem}.*"))
 
 
+@pytest.mark.slow
 def test_with_min_sites_a_run_goes_on_without_a_killed_site(consortium):
     class Killer(Watcher):
         def round_finished(self, figures, rounds):

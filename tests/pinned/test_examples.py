@@ -8,6 +8,21 @@ from confide.study import load_study
 
 # The others would download a model. Running examples.py compares those too.
 OFFLINE = [name for name in NAMES if not load_study(ROOT / "examples" / f"{name}.toml").pretrained]
+SLOW = {
+    "abide",
+    "adhd-fmri",
+    "depresjon",
+    "depresjon-published",
+    "fmri-experts",
+    "mri",
+    "nhanes-compare",
+    "nhanes-site-models",
+    "nhanes-transfer",
+    "sensing-compare",
+    "speech-mfcc",
+    "symptoms",
+    "transcripts",
+}
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -15,7 +30,9 @@ def test_the_digest_is_unchanged(name):
     assert load_study(ROOT / "examples" / f"{name}.toml").digest == pinned()[name]["digest"]
 
 
-@pytest.mark.parametrize("name", OFFLINE)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in OFFLINE]
+)
 def test_the_seeded_result_agrees_to_rounding(name, tmp_path):
     assert described(name)["releases"] == pinned()[name]["releases"]
     for part, numbers in measured(name, tmp_path).items():
