@@ -46,6 +46,7 @@ def test_every_method_passes_with_a_bound_near_the_claim(method, hasty):
 
 # tests/analyses audits each analysis's own example. These studies ask more kinds of query.
 @pytest.mark.parametrize("task", ["compare_sites", "select", "train", "validate"])
+@pytest.mark.slow
 def test_every_task_passes_with_each_phase_counted(task, hasty):
     analyses.passes_the_audit(task_study(task))
 

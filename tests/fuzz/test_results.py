@@ -68,6 +68,7 @@ def test_damaged_weights_are_refused_or_give_probabilities(files, data):
 @pytest.mark.parametrize("name", ["model.json", "metrics.json"])
 @settings(max_examples=15)
 @given(data=st.data())
+@pytest.mark.slow
 def test_a_damaged_result_is_refused_or_exported(files, tmp_path_factory, name, data):
     changed = files | {name: data.draw(damaged_file(json.loads(files[name]), as_json))}
     out = tmp_path_factory.mktemp("export") / "model.onnx"

@@ -44,6 +44,7 @@ def held_out_aucs(study, sites, trained, *, shuffled=False):
     )
 
 
+@pytest.mark.slow
 def test_the_resnet_learns_a_planted_signal_and_nothing_from_shuffled_labels(tmp_path):
     study = brains.volume_study(privacy=cohorts.EXACT, data=ALL_TRAIN)
     site = [load_records(study, brains.write_volumes(tmp_path, 260)).records]

@@ -2,10 +2,12 @@
 
 import signal
 
+import pytest
 from network.processes import start_lead, until
 from parties.world import write_study
 
 
+@pytest.mark.slow
 def test_the_others_train_on_while_one_site_stands_still_and_a_killed_lead_resumes(consortium):
     study = write_study(consortium.folder, name="asynchronous", training={"method": "fedasync", "rounds": 40})
     consortium.approve(study)

@@ -11,6 +11,7 @@ from confide.errors import ConfideError
 from confide.federation.watcher import Watcher
 
 
+@pytest.mark.slow
 def test_the_lead_waits_for_the_stewards_and_says_so(consortium, study):
     ash, birch, cedar = consortium.stewards.values()
     ash.approve(study)

@@ -23,6 +23,7 @@ def test_sites_killed_at_each_point_of_a_release_are_charged_once(consortium, st
     run_through_kills(consortium, study, crashes)
 
 
+@pytest.mark.slow
 def test_a_hub_killed_at_each_point_of_a_job_loses_nothing(consortium, study):
     points = ["take after 5", "receive after 5", "harvest after 3"]
     run_through_kills(consortium, study, {"hub": [f"confide.parties.hub:Hub.{point}" for point in points]})
@@ -64,6 +65,7 @@ def test_with_min_sites_a_run_goes_on_without_a_killed_site(consortium):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit another process's files")
+@pytest.mark.slow
 def test_a_site_with_a_full_disk_sends_nothing_and_goes_on_once_there_is_room(consortium, study):
     consortium.approve(study)
     consortium.kill("cedar")

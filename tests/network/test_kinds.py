@@ -39,6 +39,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_study_runs_and_each_site_predicts_with_its_result(consortium, kind, tmp_path):
     study, data = KINDS[kind](tmp_path)
     document = json.loads(study.canonical()) | {"name": kind, "privacy": {"epsilon": 1.0}}
