@@ -42,7 +42,8 @@ class Analysis(StudyRules, ABC, Generic[F]):
     """A task's settings, releases, steps, findings and words. `F` is the TypedDict of its findings.
 
     An analysis states no privacy bound that is trusted. It lists phases, and the kernel clips, noises and charges
-    each answer. Three methods and `findings` are required. Everything else has a default.
+    each sum. Only an analysis with `linked_sites` sets its own noise and charge, in `answer`.
+    Three methods and `findings` are required. Everything else has a default.
     """
 
     findings: ClassVar[type[Facts]]
